@@ -1,0 +1,1 @@
+"""Regions, splits, crop boxes and class labels; writes and opens the benchmark folder. No torch."""

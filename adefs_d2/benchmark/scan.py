@@ -1,0 +1,138 @@
+"""Reads all of a source's images in parallel, keeping a journal so that a killed build resumes."""
+
+import multiprocessing
+import os
+import signal
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from tqdm import tqdm
+
+from adefs_d2 import __version__
+from adefs_d2.benchmark.regions import find_regions
+from adefs_d2.common.errors import UserError
+from adefs_d2.common.files import safe_file_name, sha256, write_bytes
+from adefs_d2.sources import LabelledImage, Source, Task
+
+EMBEDDED_IMAGES = "images"
+Outcome = bytes | UserError  # a packed LabelledImage, or why there is none
+
+
+@dataclass
+class Scan:
+    images: list[LabelledImage] = field(default_factory=list)
+    damaged: dict[str, str] = field(default_factory=dict)  # image name to reason
+    resumed: int = 0
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    source: Source
+    workspace: Path
+    instances: bool
+
+    def __call__(self, task: Task) -> Outcome:
+        try:
+            image = find_regions(self.source.read(task), instances=self.instances)
+        except UserError as error:
+            return error
+        if image.content is not None:
+            # Named by content, so that rebuilding a folder never changes an image in use.
+            image.file_name = f"{sha256(image.content)[:8]}_{safe_file_name(image.file_name)}"
+            write_bytes(self.workspace / EMBEDDED_IMAGES / image.file_name, image.content)
+            image.content = None
+        return msgspec.msgpack.encode(image)
+
+    def key(self, task: Task) -> str:
+        """Changes with anything that could change the outcome."""
+        stats = [path.stat() for path in task.files if path.exists()]
+        stamps = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+        facts = (__version__, self.instances, self.source.options, task.name, task.files, stamps)
+        return sha256(repr(facts).encode())
+
+
+def scan_source(source: Source, workspace: Path, *, instances: bool, workers: int) -> Scan:
+    scanner, scan = _Scanner(source, workspace, instances), Scan()
+    tasks, count = source.tasks()
+    decoder = msgspec.msgpack.Decoder(LabelledImage)
+    try:
+        with (
+            closing(sqlite3.connect(workspace / "journal.sqlite", isolation_level=None)) as journal,
+            tqdm(total=count, desc="Reading images", unit="image", disable=None) as progress,
+        ):
+            journal.executescript(
+                "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+                "CREATE TABLE IF NOT EXISTS done (key TEXT PRIMARY KEY, image BLOB)"
+            )
+
+            def unfinished() -> Iterator[tuple[tuple[str, str], Task]]:
+                for task in tasks:
+                    key = scanner.key(task)
+                    row = journal.execute("SELECT image FROM done WHERE key=?", (key,)).fetchone()
+                    if row is None:
+                        yield (task.name, key), task
+                    else:
+                        scan.images.append(decoder.decode(row[0]))
+                        scan.resumed += 1
+                        progress.update()
+
+            for (name, key), outcome in _run(scanner, unfinished(), min(workers, count)):
+                if isinstance(outcome, UserError):
+                    scan.damaged[name] = str(outcome)
+                else:
+                    journal.execute("INSERT OR REPLACE INTO done VALUES (?, ?)", (key, outcome))
+                    scan.images.append(decoder.decode(outcome))
+                progress.update()
+    except sqlite3.Error as error:
+        raise UserError(
+            f"Could not keep the build's journal in {workspace}: {error}. "
+            "Free some space, or delete that folder, and run again."
+        ) from error
+    scan.images.sort(key=lambda image: image.file_name)
+    return scan
+
+
+def _run(
+    scanner: _Scanner, jobs: Iterable[tuple[tuple[str, str], Task]], workers: int
+) -> Iterator[tuple[tuple[str, str], Outcome]]:
+    if workers <= 1:
+        yield from ((tag, scanner(task)) for tag, task in jobs)
+        return
+    context = multiprocessing.get_context("fork")  # workers inherit the source and any plugin
+    with ProcessPoolExecutor(workers, context, _start_worker, (scanner,)) as pool:
+        # Executor.map would read a streamed source to its end before yielding anything.
+        running: deque[tuple[tuple[str, str], Future[Outcome]]] = deque()
+        for tag, task in jobs:
+            running.append((tag, pool.submit(_scan_in_worker, task)))
+            if len(running) > 16 * workers:
+                tag, future = running.popleft()
+                yield tag, future.result()
+        yield from ((tag, future.result()) for tag, future in running)
+
+
+_worker_scanner: Callable[[Task], Outcome]
+
+
+def _start_worker(scanner: _Scanner) -> None:
+    global _worker_scanner
+    _worker_scanner = scanner
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _scan_in_worker(task: Task) -> Outcome:
+    return _worker_scanner(task)

@@ -1,0 +1,82 @@
+"""`annotations.json`: COCO JSON with the benchmark's own fields added."""
+
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from adefs_d2.sources.records import Box, Split
+
+FORMAT_VERSION = 1
+ANNOTATIONS_FILE = "annotations.json"
+IMAGE_ROOT_FILE = "image_root.json"  # apart, so that the annotations do not depend on a location
+
+
+class Info(Struct):
+    format_version: int
+    dataset: str
+    split_rule: str
+    seed: int
+    regions: Literal["components", "instances", "images"]
+    box_crop: bool = False
+    skipped_images: list[str] = []
+
+
+class Named(Struct):
+    id: int
+    name: str
+
+
+class Category(Struct, omit_defaults=True):
+    id: int
+    name: str
+    split: Split
+    wordnet: list[str] = []  # from the root down
+    attributes: list[float] | None = None
+
+
+class Mask(Struct):
+    size: tuple[int, int]
+    counts: str
+
+
+class Stuff(Struct):
+    category_id: int
+    segmentation: Mask
+
+
+class Image(Struct, omit_defaults=True):
+    id: int
+    file_name: str
+    height: int
+    width: int
+    scene: str = ""
+    stuff: list[Stuff] = []
+    ignore: Mask | None = None  # crowds, and slivers too small to be regions
+    attributes: list[float] | None = None
+
+
+class Annotation(Struct, omit_defaults=True):
+    id: int
+    image_id: int
+    category_id: int
+    bbox: Box
+    crop_box: Box
+    area: int
+    iscrowd: int
+    segmentation: Mask | tuple[()]  # empty where the source has boxes only
+    subset: Literal["train", "val"] | None = None
+    parts: list[int] = []
+
+
+ImageT = TypeVar("ImageT")
+AnnotationT = TypeVar("AnnotationT")
+
+
+class Document(Struct, Generic[ImageT, AnnotationT]):
+    info: Info
+    categories: list[Category]
+    stuff_categories: list[Named]
+    part_categories: list[Named]
+    attribute_names: list[str]
+    images: list[ImageT]
+    annotations: list[AnnotationT]

@@ -1,0 +1,63 @@
+"""The builder's account of what it kept and what it skipped."""
+
+from collections import Counter
+from pathlib import Path
+
+from adefs_d2.benchmark.assemble import count_regions
+from adefs_d2.benchmark.scan import Scan
+from adefs_d2.benchmark.schema import Annotation, Document, Image
+from adefs_d2.benchmark.splits import SPLITS
+from adefs_d2.common.errors import some_of
+
+
+def summarise(document: Document[Image, Annotation], scan: Scan, notes: list[str], output: Path) -> str:
+    generated = " (generated scenes)" if document.info.dataset == "generated" else ""
+    lines = [f"Built {output} from {len(document.images):,} images{generated}.", *notes]
+    if scan.resumed:
+        lines.append(f"Resumed: {scan.resumed:,} images were already read.")
+    return "\n".join([*lines, "Kept:", *_kept(document), "Skipped:", *_skipped(document, scan)])
+
+
+def _kept(document: Document[Image, Annotation]) -> list[str]:
+    counts = Counter(annotation.category_id for annotation in document.annotations)
+    lines = []
+    for split in SPLITS:
+        sizes = [counts[item.id] for item in document.categories if item.split == split]
+        line = f"  {split:<11}{len(sizes):>5} classes {sum(sizes):>9,} regions"
+        if split == "base":
+            validating = sum(item.subset == "val" for item in document.annotations)
+            line += f" ({sum(sizes) - validating:,} train, {validating:,} val)"
+        if 0 in sizes:
+            line += f"; {sizes.count(0)} of the classes have none in this copy"
+        lines.append(line)
+    masks = sum(bool(annotation.segmentation) for annotation in document.annotations)
+    scenes = {image.scene for image in document.images} - {""}
+    lines.append(
+        f"  labels: {masks:,} masks, {len(document.stuff_categories)} stuff classes, "
+        f"{len(document.part_categories)} parts, {len(scenes)} scenes, "
+        f"{len(document.attribute_names)} attributes"
+    )
+    present = [item for item in document.categories if counts[item.id]]
+    lacking = {"a WordNet chain (see --senses)": [i.name for i in present if not i.wordnet]}
+    if all(image.attributes is None for image in document.images):
+        lacking["attributes (see --attributes)"] = [i.name for i in present if not i.attributes]
+    return lines + [
+        f"  {len(names)} classes without {what}: {some_of(names, 12, '; ')}"
+        for what, names in lacking.items()
+        if names
+    ]
+
+
+def _skipped(document: Document[Image, Annotation], scan: Scan) -> list[str]:
+    counts = count_regions(scan.images)
+    stuff = {item.id for item in document.stuff_categories}
+    others = set(counts) - stuff - {item.id for item in document.categories}
+    why = "too rare" if document.info.split_rule == "counts" else "not in the split"
+    ignored = sum(image.ignore is not None for image in document.images)
+    return [
+        f"  {sum(counts[key] for key in others):,} regions of {len(others)} classes: {why}",
+        f"  {sum(counts[key] for key in stuff):,} regions: stuff, kept as pixel labels only",
+        f"  pixels in {ignored:,} images: crowds, or pieces too small or thin to be regions",
+        f"  {len(scan.damaged)} images: damaged",
+        *(f"    {reason}" for reason in scan.damaged.values()),
+    ]

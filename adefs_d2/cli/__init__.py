@@ -1,0 +1,52 @@
+"""The `adefs` command: argument parsing only.
+
+Each command imports its work when it runs, so that `--help` and the builder never load torch.
+"""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from adefs_d2 import __version__
+from adefs_d2.cli import build, demo, fewshot, train
+from adefs_d2.common.errors import UserError
+from adefs_d2.common.plugins import load_plugins
+
+COMMANDS = (build, train, fewshot, demo)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="adefs", description="Recognise rare object categories from a few examples."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument(
+            "--plugin",
+            action="append",
+            default=[],
+            type=Path,
+            metavar="FILE.py",
+            help="run this file first, to register a supervision source, classifier or format",
+        )
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    args = make_parser().parse_args(arguments)
+    logging.basicConfig(format="%(message)s")
+    try:
+        load_plugins(args.plugin)
+        args.run(args)
+    except (UserError, OSError) as error:
+        print(f"adefs: error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,36 @@
+"""Build, train and fine-tune in a few minutes, on generated scenes or on your data."""
+
+import argparse
+import shlex
+import tempfile
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="real data, in place of generated scenes")
+    parser.add_argument("--output", type=Path, default=Path("output"), help="gets a new subfolder")
+
+
+def run(args: argparse.Namespace) -> None:
+    from adefs_d2.cli import main
+    from adefs_d2.scenes import generate_scenes
+
+    args.output.mkdir(parents=True, exist_ok=True)
+    folder = args.output / Path(tempfile.mkdtemp(prefix="demo-", dir=args.output)).name
+    if args.data:
+        source, config, minimums = args.data, "configs/demo/real.yaml", ("25", "7")
+    else:
+        source, config, minimums = folder / "scenes", "configs/demo/scenes.yaml", ("50", "15")
+        print(f"Generating scenes in {source}. They are drawings in ADE20K's format, not ADE20K.")
+        generate_scenes(source)
+    benchmark, output = folder / "benchmark", folder / "run"
+    split = ["--split", "counts", "--base-min", minimums[0], "--novel-min", minimums[1]]
+    settings = ["--config-file", config, "DATASETS.ROOT", benchmark, "OUTPUT_DIR", output]
+    for command in (
+        ["build", source, "--output", benchmark, *split],
+        ["train", *settings],
+        ["fewshot", *settings, "MODEL.WEIGHTS", output / "model_final.pth"],
+    ):
+        arguments = list(map(str, command))
+        print(f"\n$ adefs {shlex.join(arguments)}", flush=True)
+        main(arguments)

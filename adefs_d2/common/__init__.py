@@ -1,0 +1,1 @@
+"""What every layer shares: errors, files, images, masks and seeds. No torch."""

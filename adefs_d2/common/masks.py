@@ -1,0 +1,78 @@
+"""Masks as run lengths. Work grows with a mask's outline, not with the image's area.
+
+Positions count pixels down each column, as COCO does. A mask's `edges` are the sorted positions
+at which it turns on and off.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+
+def encode_runs(starts: np.ndarray, ends: np.ndarray, height: int, width: int) -> str:
+    """COCO's compressed string for the sorted half-open runs."""
+    edges = np.stack([starts, ends], axis=1).ravel()
+    joints = np.repeat(starts[1:] != ends[:-1], 2)
+    edges = edges[np.concatenate([[True], joints, [edges[-1] < height * width]])]
+    counts = np.diff(edges, prepend=0, append=height * width)
+    encoded = coco_mask.frPyObjects({"counts": counts, "size": [height, width]}, height, width)
+    return encoded["counts"].decode()
+
+
+def decode_counts(text: str) -> np.ndarray:
+    """The run lengths in COCO's compressed string, which pycocotools gives only as pixels."""
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    last = np.flatnonzero(codes & 0x20 == 0)
+    if not len(last):
+        return last
+    first = np.concatenate([[0], last[:-1] + 1])
+    digits = last - first + 1
+    place = np.arange(last[-1] + 1) - np.repeat(first, digits)
+    counts = np.add.reduceat((codes[: last[-1] + 1] & 0x1F) << 5 * place, first)
+    counts -= (codes[last] >> 4 & 1) << 5 * digits
+    # From the fourth on, each value is a difference from the one two places before it.
+    counts[1::2] = np.cumsum(counts[1::2])
+    counts[2::2] = np.cumsum(counts[2::2])
+    return counts
+
+
+def decode_edges(text: str) -> np.ndarray:
+    return np.cumsum(decode_counts(text))
+
+
+def union(texts: Sequence[str], height: int, width: int) -> str:
+    masks = [{"counts": text, "size": [height, width]} for text in texts]
+    return coco_mask.merge(masks)["counts"].decode()
+
+
+def box_mask(box: Sequence[int], height: int, width: int) -> str:
+    x, y, box_width, box_height = box
+    starts = np.arange(x, x + box_width) * height + y
+    return encode_runs(starts, starts + box_height, height, width)
+
+
+def sample_mask(edges: np.ndarray, height: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The mask on a small grid of pixels, shape (len(rows), len(columns))."""
+    return np.searchsorted(edges, columns * height + rows[:, None], side="right") % 2 == 1
+
+
+def paint_masks(
+    layers: Sequence[tuple[str, int]], height: int, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """A label map at the given pixels: 0, then each (mask, label) over the earlier ones.
+
+    `rows` must not decrease. The map at the image's own size is never made.
+    """
+    distinct_columns, column_order = np.unique(columns, return_inverse=True)
+    canvas = np.zeros(len(distinct_columns) * len(rows), np.uint16)
+    for text, label in layers:
+        edges = decode_edges(text)
+        column, row = np.divmod(edges[: len(edges) // 2 * 2], height)
+        index = np.searchsorted(distinct_columns, column)
+        sampled = distinct_columns[np.minimum(index, len(distinct_columns) - 1)] == column
+        moved = index * len(rows) + sampled * np.searchsorted(rows, row)
+        if len(moved):
+            inside = np.repeat(np.arange(len(moved) - 1) % 2 == 0, np.diff(moved))
+            canvas[moved[0] : moved[-1]][inside] = label
+    return canvas.reshape(len(distinct_columns), len(rows))[column_order].T

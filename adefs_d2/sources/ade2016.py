@@ -1,0 +1,77 @@
+"""ADE20K, release of July 2016: label PNGs, and names in `index_ade20k.mat`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from adefs_d2.common.errors import UserError
+from adefs_d2.common.images import verified_size
+from adefs_d2.sources.ade_common import list_images, scene_name
+from adefs_d2.sources.base import Source, SourceOptions, Task, register_source
+from adefs_d2.sources.label_runs import LabelRuns, read_label_runs
+from adefs_d2.sources.matlab import read_variable
+from adefs_d2.sources.records import ClassInfo, LabelledImage, Part
+
+INDEX = "index_ade20k.mat"
+
+
+@register_source
+class Ade2016(Source):
+    def __init__(self, root: Path, given: Path, options: SourceOptions) -> None:
+        super().__init__(root, given, options)
+        index = read_variable(root / INDEX, "index")
+        self.dataset = "generated" if index.get("generated") else "ade"
+        self.classes = [
+            ClassInfo(number, str(name), _chain(synsets))
+            for number, (name, synsets) in enumerate(
+                zip(index["objectnames"], index["wordnet_synset"], strict=True), start=1
+            )
+        ]
+        names, scenes = np.atleast_1d(index["filename"], index["scene"])
+        self._scenes = {
+            Path(name).stem: scene_name(scene)
+            for name, scene in zip(names, scenes, strict=True)
+            if isinstance(scene, str)
+        }
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        if (path / "images" / "ADE").is_dir():  # the 2021 release has this index too
+            return False
+        return (path / INDEX).is_file() or any(path.glob("images/*/?/*/ADE_*_seg.png"))
+
+    def tasks(self) -> tuple[list[Task], int]:
+        folder = self.root / "images" if self.given == self.root else self.given
+        tasks = list_images(self.root, folder, ["_seg.png", "_parts_1.png"])
+        return tasks, len(tasks)
+
+    def read(self, task: Task) -> LabelledImage:
+        photograph, label_file, parts_file = task.files
+        size = verified_size(photograph)
+        labels = self._read_labels(label_file, size)
+        parts = _parts(self._read_labels(parts_file, size), labels) if parts_file.exists() else []
+        scene = self._scenes.get(photograph.stem, "")
+        return LabelledImage(task.name, *size, scene, label_map=labels, parts=parts)
+
+    def _read_labels(self, path: Path, size: tuple[int, int]) -> LabelRuns:
+        labels = read_label_runs(path, path, size)
+        if (largest := labels.class_ids.max()) > len(self.classes):
+            raise UserError(f"{path} has class id {largest}, which {INDEX} does not list.")
+        return labels
+
+
+def _chain(synsets: object) -> list[str]:
+    concepts = synsets.split(". ") if isinstance(synsets, str) else []
+    return [concept.strip(" .") for concept in reversed(concepts) if concept.strip(" .")]
+
+
+def _parts(parts: LabelRuns, objects: LabelRuns) -> list[Part]:
+    """Each part belongs to the class under most of it: the order in `_atr.txt` is unreliable."""
+    order, first, boxes = parts.group(parts.components())
+    owners = objects.class_ids[objects.run_at((parts.starts + parts.ends) // 2)]
+    lengths = parts.ends - parts.starts
+    return [
+        Part(class_id, int(np.bincount(owners[runs], lengths[runs]).argmax()), tuple(box))
+        for runs, box in zip(np.split(order, first[1:]), boxes.tolist(), strict=True)
+        if (class_id := int(parts.class_ids[runs[0]]))
+    ]

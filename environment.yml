@@ -1,0 +1,34 @@
+name: adefs
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - pytorch=2.10
+  - torchvision
+  - fvcore
+  - py-opencv
+  - numpy
+  - scipy
+  - pillow
+  - pycocotools
+  - nltk
+  - timm
+  - safetensors
+  - pyarrow
+  - matplotlib-base
+  - jinja2
+  - tqdm
+  - tensorboard
+  - onnx
+  - onnxscript
+  - onnxruntime
+  - scikit-learn
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - ruff
+  - mypy
+  - pip
+  - setuptools
+  - wheel

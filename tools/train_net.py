@@ -1,0 +1,7 @@
+#!/usr/bin/env python
+import sys
+
+from adefs_d2.cli import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])
