@@ -68,7 +68,9 @@ def _image_entry(image_id: int, image: LabelledImage, stuff_ids: set[int]) -> Im
             ignored.append(segment)
 
     def merged(segments: list[Segment]) -> Mask:
-        return Mask(size, union([item.mask or box_mask(item.box, *size) for item in segments], *size))
+        return Mask(
+            size, union([item.mask or box_mask(item.box, *size) for item in segments], *size)
+        )
 
     return Image(
         image_id,

@@ -97,8 +97,12 @@ def _split_rule(source: Source, options: BuildOptions) -> str:
         raise UserError("Give either --split or --split-file.")
     if has_thresholds and rule != "counts":
         raise UserError("--base-min and --novel-min go with --split counts.")
-    if options.novel_val is not None and (rule == "file" or (rule == "paper" and source.whole_images)):
-        raise UserError("--novel-val does not apply: this split already names the novel-val classes.")
+    if options.novel_val is not None and (
+        rule == "file" or (rule == "paper" and source.whole_images)
+    ):
+        raise UserError(
+            "--novel-val does not apply: this split already names the novel-val classes."
+        )
     if not source.whole_images and (options.source.box_crop or options.source.image_attributes):
         raise UserError("--box-crop and --image-attributes are for CUB.")
     return rule
@@ -126,7 +130,9 @@ def _chosen_split(
     if novel_min > base_min:
         raise UserError(f"--novel-min ({novel_min}) must not exceed --base-min ({base_min}).")
     objects = {key: count for key, count in counts.items() if key not in stuff_ids}
-    return split_rules.split_by_counts(objects, base_min, novel_min, options.novel_val, options.seed)
+    return split_rules.split_by_counts(
+        objects, base_min, novel_min, options.novel_val, options.seed
+    )
 
 
 def _check_split(splits: dict[int, Split], counts: Counter[int], stuff_ids: set[int]) -> None:
@@ -191,7 +197,9 @@ def _document(
             sorted(scan.damaged),
         ),
         categories=[
-            Category(item.id, item.name, splits[item.id], chains.get(item.id, []), vectors.get(item.id))
+            Category(
+                item.id, item.name, splits[item.id], chains.get(item.id, []), vectors.get(item.id)
+            )
             for item in kept
         ],
         stuff_categories=named({stuff.category_id for image in images for stuff in image.stuff}),

@@ -40,7 +40,9 @@ def read_class_column(path: Path, column: str, classes: Iterable[ClassInfo]) -> 
         elif not name:
             raise UserError(f"{where}: the row needs its class's `name` or `id`.")
         if len(matches) > 1:
-            raise UserError(f"{where}: {name!r} names classes {some_of(matches)}. Add an id column.")
+            raise UserError(
+                f"{where}: {name!r} names classes {some_of(matches)}. Add an id column."
+            )
         if not matches:
             unknown.append(name or text)
         elif values.setdefault(matches[0], row[column]) != row[column]:

@@ -10,7 +10,9 @@ from adefs_d2.benchmark.splits import SPLITS
 from adefs_d2.common.errors import some_of
 
 
-def summarise(document: Document[Image, Annotation], scan: Scan, notes: list[str], output: Path) -> str:
+def summarise(
+    document: Document[Image, Annotation], scan: Scan, notes: list[str], output: Path
+) -> str:
     generated = " (generated scenes)" if document.info.dataset == "generated" else ""
     lines = [f"Built {output} from {len(document.images):,} images{generated}.", *notes]
     if scan.resumed:

@@ -77,6 +77,10 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "adefs"
+
+
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

@@ -52,7 +52,9 @@ def box_mask(box: Sequence[int], height: int, width: int) -> str:
     return encode_runs(starts, starts + box_height, height, width)
 
 
-def sample_mask(edges: np.ndarray, height: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def sample_mask(
+    edges: np.ndarray, height: int, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
     """The mask on a small grid of pixels, shape (len(rows), len(columns))."""
     return np.searchsorted(edges, columns * height + rows[:, None], side="right") % 2 == 1
 

@@ -49,14 +49,14 @@ class Coco(Source):
 
 def _segment(annotation: CocoAnnotation, size: tuple[int, int], path: Path) -> Segment:
     assert annotation.category_id is not None
-    is_region = not annotation.iscrowd
     mask = _mask(annotation, size, path)
-    if mask is None or not (area := int(coco_mask.area(mask))):
-        box = annotation.pixel_box(size, path)
-        return Segment(annotation.category_id, box, box[2] * box[3], None, is_region)
-    x, y, width, height = map(int, coco_mask.toBbox(mask))
-    counts = mask["counts"].decode()
-    return Segment(annotation.category_id, (x, y, width, height), area, counts, is_region)
+    area = int(coco_mask.area(mask)) if mask else 0
+    if area and not annotation.bbox:
+        annotation.bbox = coco_mask.toBbox(mask).tolist()
+    box = annotation.pixel_box(size, path)
+    counts = mask["counts"].decode() if mask and area else None
+    is_region = not annotation.iscrowd
+    return Segment(annotation.category_id, box, area or box[2] * box[3], counts, is_region)
 
 
 def _mask(annotation: CocoAnnotation, size: tuple[int, int], path: Path) -> dict | None:

@@ -1,12 +1,11 @@
 """The papers' class lists. They carry no licence, so they are fetched rather than shipped."""
 
-import os
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import sha256, write_bytes
+from adefs_d2.common.files import cache_folder, sha256, write_bytes
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,3 @@ class PublishedFile:
                 f"Could not download {url} ({error}). Put the authors' files in a folder and give "
                 "it with --paper-files, or use --split counts."
             ) from error
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "adefs"

@@ -1,0 +1,1 @@
+"""Detectron2 registration, mapper and samplers. Crop boxes become `proposals`."""

@@ -1,0 +1,1 @@
+"""The trainer, the curriculum, checkpoints and launching."""

@@ -1,0 +1,1 @@
+"""Feature extraction, classifiers, protocols, metrics and the fine-tuning hook."""

@@ -1,0 +1,41 @@
+"""Region features, and the inner products that all draws and classifiers share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MAX_SHARED_ROWS = 16_000  # their products take 1 GB
+
+
+@dataclass
+class Embeddings:
+    regions: np.ndarray  # positions in the benchmark, one for each row
+    query: Tensor  # (N, D)
+    support: Tensor  # `query` itself, unless labelled examples are embedded differently
+
+    @cached_property
+    def query_squares(self) -> Tensor:
+        return torch.linalg.vector_norm(self.query, dim=1).square()
+
+    @cached_property
+    def cross_products(self) -> Tensor:
+        """(N, N): support rows by query rows."""
+        return self.support_products if self.support is self.query else self.support @ self.query.T
+
+    @cached_property
+    def support_products(self) -> Tensor:
+        """(N, N). Only half is computed, as it is symmetric."""
+        rows, block = self.support, 512
+        products = rows.new_empty(len(rows), len(rows))
+        for start in range(0, len(rows), block):
+            strip = rows[start : start + block] @ rows[start:].T
+            products[start : start + block, start:] = strip
+            products[start:, start : start + block] = strip.T
+        return products
+
+    def worth_sharing(self, support_rows: int) -> bool:
+        """Whether all products cost less than those of this many support rows, draw by draw."""
+        return len(self.query) <= min(MAX_SHARED_ROWS, 4 * support_rows)

@@ -1,0 +1,181 @@
+"""Few-shot evaluation of a frozen model: the one implementation behind the hook and the tool."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from adefs_d2.benchmark.folder import Benchmark
+from adefs_d2.common.files import sha256
+from adefs_d2.common.seeds import generator
+from adefs_d2.data.label_space import limit_per_class
+from adefs_d2.data.samplers import Episodes
+from adefs_d2.fewshot.all_ways import choose_penalty, evaluate_draws
+from adefs_d2.fewshot.classifiers import CLASSIFIERS, Classifier
+from adefs_d2.fewshot.draws import Draws, draw_supports
+from adefs_d2.fewshot.embeddings import Embeddings
+from adefs_d2.fewshot.episodes import score_episodes
+from adefs_d2.fewshot.extraction import extract, frozen
+from adefs_d2.fewshot.long_tail import fit_balanced
+from adefs_d2.fewshot.metrics import accuracies, summarise_trials
+from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
+from adefs_d2.modeling.metric_heads import PrototypicalHead
+from adefs_d2.modeling.roi_heads import top_hits
+
+Row = dict[str, Any]
+ALL_CLASSES_TRIALS = 3
+
+
+class FewShotEvaluation:
+    """Extracts a subset's features when first needed. Every process must make the same calls."""
+
+    def __init__(self, model: RegionClassifier, benchmark: Benchmark) -> None:
+        self.model, self.benchmark, self.settings = model, benchmark, model.cfg.FEWSHOT
+        self.uses_attributes = getattr(model.roi_heads, "uses_attributes", False)
+        self.saved_draws: list[Row] = []
+        self.embeddings = cache(self._extract)
+        self.classifier = cache(self._prepare_classifier)
+        self._learned = cache(self._learn_from_base)
+
+    def _extract(self, subset: str) -> Embeddings:
+        regions, is_novel = self.benchmark.regions_in(subset), subset.startswith("novel")
+        if subset == "base_train":
+            limit = self.settings.BASE_PER_CLASS
+            regions = limit_per_class(self.benchmark, regions, limit, self.settings.SEED)
+        return extract(self.model, self.benchmark, regions, as_support=is_novel)
+
+    def draws(self, split: str, shots: int) -> Draws:
+        regions = self.benchmark.regions_in(split)
+        return draw_supports(
+            self.benchmark, regions, shots, self.settings.TRIALS, self.settings.SEED
+        )
+
+    def _categories(self, embeddings: Embeddings) -> np.ndarray:
+        return self.benchmark.regions["category"][embeddings.regions].astype(np.int64)
+
+    def _learn_from_base(self, name: str) -> Classifier:
+        classifier, base = CLASSIFIERS[name](), self.embeddings("base_train")
+        labels = torch.from_numpy(self._categories(base))
+        classifier.learn(base.query, labels, self.settings.LEARNING_STEPS, self.settings.SEED)
+        return classifier
+
+    def _prepare_classifier(self, name: str, shots: int) -> Classifier:
+        kind = CLASSIFIERS[name]
+        if kind.learns_from_base:
+            return self._learned(name)
+        validation = self.draws("novel_val", shots)
+        if self.settings.TUNE and len(kind.penalties) > 1 and len(validation.categories) > 1:
+            return kind(choose_penalty(kind, self.embeddings("novel_val"), validation))
+        return kind()
+
+    def rows(self, split: str, episodes: int) -> list[Row]:
+        """Results for one novel split, with this many episodes beside the all-ways protocols."""
+        rows: list[Row] = []
+        if len(self.benchmark.regions_in(split)):
+            with frozen(self.model):
+                for shots in self.settings.SHOTS:
+                    rows += self._all_ways_rows(split, shots) if self.settings.CLASSIFIERS else []
+                    rows += self._episode_rows(split, shots, episodes) if episodes else []
+        return rows
+
+    def _row(self, split: str, protocol: str, classifier: str, ways: int, shots: int) -> Row:
+        return {
+            "split": split,
+            "protocol": protocol,
+            "classifier": classifier,
+            "ways": ways,
+            "shots": shots,
+            "seed": self.settings.SEED,
+            "novel_attributes": self.uses_attributes,
+        }
+
+    def _left_out(self, split: str, kept: set[int]) -> list[str]:
+        classes = enumerate(self.benchmark.categories)
+        return [item.name for index, item in classes if item.split == split and index not in kept]
+
+    def _all_ways_rows(self, split: str, shots: int) -> Iterator[Row]:
+        draws = self.draws(split, shots)
+        if len(draws.categories) < 2:
+            return
+        class_ids = [self.benchmark.categories[index].id for index in draws.categories]
+        support_ids = draws.region_ids[draws.support].tolist()
+        self.saved_draws.append(
+            {"draws": draws.key, "class_ids": class_ids, "support_region_ids": support_ids}
+        )
+        for name in self.settings.CLASSIFIERS:
+            classifier = self.classifier(name, shots)
+            for protocol, figures in evaluate_draws(
+                classifier, self.embeddings(split), draws
+            ).items():
+                for confusion in figures.get("confusions", []):
+                    confusion["class_id"] = class_ids[confusion.pop("label")]
+                    confusion["guessed_class_id"] = class_ids[confusion.pop("guess")]
+                yield self._row(split, protocol, name, len(class_ids), shots) | {
+                    "penalty": classifier.penalty,
+                    "draws": draws.key,
+                    "left_out": self._left_out(split, set(draws.categories)),
+                    **figures,
+                }
+
+    def _episode_rows(self, split: str, shots: int, count: int) -> Iterator[Row]:
+        settings, heads = self.model.cfg.EPISODES, self.model.roi_heads
+        rows = self.benchmark.regions[self.benchmark.regions_in(split)]
+        sampler = Episodes(rows["category"], settings.WAYS, shots + settings.QUERIES, split)
+        episodes = sampler.draw(count, generator(self.settings.SEED, "episodes", split))
+        kept = set(rows["category"].tolist()) - set(sampler.left_out.tolist())
+        name, head = (
+            (settings.HEAD, heads.metric_head)
+            if isinstance(heads, EpisodicROIHeads)
+            else ("prototypical", PrototypicalHead())
+        )
+        embeddings = self.embeddings(split)
+        variants = {name: embeddings}
+        if self.uses_attributes:  # the control: the same attention, with the attributes withheld
+            self_guided = Embeddings(embeddings.regions, embeddings.query, embeddings.query)
+            variants[f"{name}_no_attributes"] = self_guided
+        for label, variant in variants.items():
+            yield self._row(split, "episodes", label, settings.WAYS, shots) | {
+                "novel_attributes": self.uses_attributes and variant is embeddings,
+                "queries": settings.QUERIES,
+                "draws": sha256(rows["id"][episodes].tobytes())[:16],
+                "left_out": self._left_out(split, kept),
+                **summarise_trials(score_episodes(head, variant, episodes, shots)),
+            }
+
+    def all_classes_row(self) -> Row:
+        """Train on base-train and the novel supports; test on base-val and the novel queries."""
+        shots, seed = max(self.settings.SHOTS), self.settings.SEED
+        subsets = ("base_train", "base_val", "novel_val", "novel_test")
+        parts = {s: self.embeddings(s) for s in subsets if len(self.benchmark.regions_in(s))}
+        features = torch.cat([part.query for part in parts.values()])
+        categories = np.concatenate([self._categories(part) for part in parts.values()])
+        draws = {subset: self.draws(subset, shots) for subset in parts if "novel" in subset}
+        trials = []
+        for trial in range(min(ALL_CLASSES_TRIALS, self.settings.TRIALS)):
+            trains = np.concatenate(
+                [
+                    np.isin(np.arange(len(part.regions)), draws[subset].support[trial])
+                    if subset in draws
+                    else np.full(len(part.regions), subset == "base_train")
+                    for subset, part in parts.items()
+                ]
+            )
+            classes = np.unique(categories[trains])
+            labels = torch.from_numpy(np.searchsorted(classes, categories)).to(features.device)
+            tests = ~trains & np.isin(categories, classes)
+            rng = generator(seed, "balanced", trial)
+            scorer = fit_balanced(
+                features[trains], labels[trains], self.settings.LEARNING_STEPS, rng
+            )
+            hits = top_hits(scorer(features[tests]), labels[tests])
+            trials.append(accuracies(hits.cpu().numpy(), labels[tests].cpu().numpy()))
+        key = sha256("".join(item.key for item in draws.values()).encode())[:16]
+        left_out = [
+            name for split in draws for name in self._left_out(split, set(classes.tolist()))
+        ]
+        row = self._row("all", "all_classes", "linear", len(classes), shots)
+        figures = summarise_trials(np.array(trials))
+        return row | {"novel_attributes": False, "draws": key, "left_out": left_out, **figures}

@@ -1,0 +1,81 @@
+"""Computes each region's feature once, with the model frozen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from detectron2.utils import comm
+from tqdm import tqdm
+
+from adefs_d2.benchmark.folder import Benchmark
+from adefs_d2.common.errors import UserError
+from adefs_d2.data.datasets import RegionDataset
+from adefs_d2.data.loaders import evaluation_loader
+from adefs_d2.data.mapper import RegionMapper
+from adefs_d2.fewshot.embeddings import Embeddings
+from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.trunks.paper_resnet import PaperResNet
+from adefs_d2.modeling.trunks.windowed import WindowedResNet
+
+
+@contextmanager
+def frozen(model: RegionClassifier) -> Iterator[None]:
+    """Leaves the weights, the batch-norm statistics, the mode and the random state as they were."""
+    was_training = model.training
+    devices = [model.device] if model.device.type == "cuda" else []
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices):
+            model.eval()
+            yield
+    finally:
+        model.train(was_training)
+
+
+def extract(
+    model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray, *, as_support: bool = True
+) -> Embeddings:
+    """Rows follow `regions`, which must be sorted. Each process embeds a share, and gets all."""
+    with frozen(model):
+        query, support = _embed(model, benchmark, regions, mirrored=False)
+        if as_support and model.cfg.FEWSHOT.MIRROR_SUPPORT:
+            support = (support + _embed(model, benchmark, regions, mirrored=True)[1]) / 2
+    return Embeddings(regions, query, support)
+
+
+def _embed(
+    model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray, *, mirrored: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    cfg, heads, whole_images = model.cfg, model.roi_heads, model.cfg.INPUT.VIEW == "image"
+    dataset = RegionDataset(benchmark, regions, one_region_each=not whole_images)
+    targets = heads.target_makers()
+    mapper = RegionMapper(
+        cfg, training=False, targets=targets, cache=model.cache, mirrored=mirrored
+    )
+    loader = evaluation_loader(cfg, dataset, mapper, model.backbone.size_divisibility)
+    windowed = None
+    # On a GPU, one large convolution is taken to beat many small ones.
+    if isinstance(model.backbone, PaperResNet) and whole_images and model.device.type == "cpu":
+        windowed = WindowedResNet(model.backbone, heads.grid_side) if heads.grid_side else None
+
+    pieces = []
+    quiet = None if comm.is_main_process() else True
+    for batch in tqdm(loader, desc="Extracting features", leave=False, disable=quiet):
+        batch = batch.to(model.device)
+        with model.autocast():
+            maps = None
+            if windowed and batch.images is not None:
+                maps = windowed(batch.images, batch.rois[:, 1:])
+            features = model.features(batch, maps)
+            branches = [heads.embed(features), heads.embed_support(features, batch)]
+        rows = torch.stack([branch.float() for branch in branches if branch is not None])
+        pieces.append((batch.regions.numpy(), rows.cpu().numpy()))
+
+    pieces = [piece for share in comm.all_gather(pieces) for piece in share]
+    gathered = np.empty((len(pieces[0][1]), len(regions), heads.feature_size), np.float32)
+    for positions, values in pieces:
+        gathered[:, np.searchsorted(regions, positions)] = values
+    if not np.isfinite(gathered).all():
+        raise UserError("The model's features are not finite: its training diverged.")
+    branches = list(torch.from_numpy(gathered).to(model.device))
+    return branches[0], branches[-1]

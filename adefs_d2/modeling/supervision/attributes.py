@@ -1,0 +1,23 @@
+"""Predict the attributes of a region's class."""
+
+from typing import Any
+
+import numpy as np
+
+from adefs_d2.data.sample import Sample
+from adefs_d2.modeling.supervision.base import Setup, register_supervision
+from adefs_d2.modeling.supervision.multi_label import MultiLabel
+
+
+@register_supervision("attributes", weight=25, negative_share=0.05)
+class Attributes(MultiLabel):
+    def __init__(self, setup: Setup) -> None:
+        labels = setup.labels
+        available = any(labels.class_attributes) or labels.has_image_attributes
+        self.require(available, "attributes for the base classes (adefs build --attributes CSV)")
+        super().__init__(setup, len(labels.attribute_names))
+
+    def targets(self, sample: Sample) -> dict[str, Any]:
+        rows = [region["attributes"] for region in sample.regions]
+        present = np.array([row or [0.0] * self.linear.out_features for row in rows])
+        return self.sampled(present, np.array([bool(row) for row in rows]), sample)

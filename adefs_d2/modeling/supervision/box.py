@@ -1,0 +1,47 @@
+"""Regress from the crop box to the tight box, the same way for every class."""
+
+from typing import Any
+
+import torch
+from detectron2.modeling.box_regression import Box2BoxTransform
+from fvcore.nn import smooth_l1_loss
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from adefs_d2.data.batch import Targets
+from adefs_d2.data.sample import Sample
+from adefs_d2.modeling.features import Features
+from adefs_d2.modeling.supervision.base import Setup, Supervision, register_supervision
+
+
+@register_supervision("box", weight=5)
+class BoxRegression(Supervision):
+    metric = "iou"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.transform = Box2BoxTransform(weights=(1.0, 1.0, 1.0, 1.0))
+        self.linear = nn.Linear(setup.feature_size, 4)
+        nn.init.normal_(self.linear.weight, std=0.001)
+        nn.init.zeros_(self.linear.bias)
+
+    def targets(self, sample: Sample) -> dict[str, Any]:
+        deltas = self.transform.get_deltas(sample.crop_boxes, sample.tight_boxes)
+        return {"deltas": deltas, "crop": sample.crop_boxes, "tight": sample.tight_boxes}
+
+    def forward(self, features: Features, targets: Targets) -> Tensor:
+        # At unit length, since a regression on thousands of raw activations diverges at the
+        # learning rate that suits the classifier.
+        return self.linear(F.normalize(features.vectors, dim=1))
+
+    def loss(self, prediction: Tensor, targets: Targets) -> Tensor:
+        return smooth_l1_loss(prediction, targets["deltas"], beta=1.0).mean(dim=1)
+
+    def score(self, prediction: Tensor, targets: Targets) -> Tensor:
+        guess, tight = self.transform.apply_deltas(prediction, targets["crop"]), targets["tight"]
+        sides = torch.minimum(guess[:, 2:], tight[:, 2:]) - torch.maximum(
+            guess[:, :2], tight[:, :2]
+        )
+        overlap = sides.clamp(min=0).prod(dim=1)
+        areas = sum((box[:, 2:] - box[:, :2]).prod(dim=1) for box in (guess, tight))
+        return overlap / (areas - overlap)

@@ -1,0 +1,24 @@
+"""Predict the set of parts that a region's class has."""
+
+from typing import Any
+
+import numpy as np
+
+from adefs_d2.data.sample import Sample
+from adefs_d2.modeling.supervision.base import Setup, register_supervision
+from adefs_d2.modeling.supervision.multi_label import MultiLabel
+
+
+@register_supervision("parts", weight=25, negative_share=0.05)
+class Parts(MultiLabel):
+    def __init__(self, setup: Setup) -> None:
+        class_parts = setup.labels.class_parts
+        vocabulary = sorted({part for parts in class_parts for part in parts})
+        self.require(vocabulary, "part annotations on base-train regions, which only ADE20K has")
+        super().__init__(setup, len(vocabulary))
+        self.table = np.array([np.isin(vocabulary, parts) for parts in class_parts], np.float32)
+
+    def targets(self, sample: Sample) -> dict[str, Any]:
+        present = self.table[sample.classes]
+        # A class with no recorded part may only never have had its parts drawn.
+        return self.sampled(present, present.any(axis=1), sample)

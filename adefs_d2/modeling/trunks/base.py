@@ -1,0 +1,55 @@
+"""What all trunks share."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec, get_norm
+from detectron2.modeling import Backbone
+from detectron2.utils import comm
+from torch import Tensor, nn
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Trunk(Backbone):
+    """Takes RGB in 0 to 255. Its preprocessing is in its state, so it travels with the weights."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        channels: int,
+        stride: int,
+        mean: tuple[float, ...] = IMAGENET_MEAN,
+        std: tuple[float, ...] = IMAGENET_STD,
+    ) -> None:
+        super().__init__()
+        self.channels, self.stride = channels, stride
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
+
+    @property
+    def size_divisibility(self) -> int:
+        return self.stride
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {"map": ShapeSpec(channels=self.channels, stride=self.stride)}
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+    def compute(self, normalised: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """(N, 3, H, W) to (N, channels, H / stride, W / stride)."""
+        return {"map": self.compute(self.normalise(images))}
+
+
+def make_norm(cfg: CfgNode, channels: int) -> nn.Module:
+    """Batch norm is synchronised whenever there are several processes."""
+    name = cfg.MODEL.RESNETS.NORM
+    if name in ("BN", "SyncBN"):
+        synchronised = "SyncBN" if cfg.MODEL.DEVICE.startswith("cuda") else "naiveSyncBN"
+        name = synchronised if comm.get_world_size() > 1 else "BN"
+    return get_norm(name, channels)

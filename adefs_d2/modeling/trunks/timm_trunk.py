@@ -1,0 +1,59 @@
+"""timm's convolutional networks and vision transformers, each with its own preprocessing."""
+
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY
+from torch import Tensor
+
+from adefs_d2.common.errors import UserError
+from adefs_d2.modeling.trunks.base import Trunk
+
+TRANSFORMER_FAMILIES = ("vision_transformer", "deit", "eva")
+
+
+@BACKBONE_REGISTRY.register()
+class TimmTrunk(Trunk):
+    def __init__(self, cfg: CfgNode, input_shape: ShapeSpec | None = None) -> None:
+        import timm
+
+        settings = cfg.MODEL.TIMM
+        # Only timm's own names: "hf-hub:..." would let a stranger's config choose a repository.
+        if ":" in settings.NAME or not timm.is_model(settings.NAME):
+            raise UserError(f"MODEL.TIMM.NAME: timm has no model called {settings.NAME!r}.")
+        is_transformer = timm.models.is_model_in_modules(settings.NAME, TRANSFORMER_FAMILIES)
+        options: dict[str, Any] = {"features_only": True, "out_indices": (-1,)}
+        if is_transformer and cfg.INPUT.VIEW == "region":
+            options = {"num_classes": 0, "img_size": cfg.INPUT.REGION.SIZE}
+        elif is_transformer:
+            options = {"num_classes": 0, "dynamic_img_size": True}
+        elif settings.STRIDE:
+            options["output_stride"] = settings.STRIDE
+        download = settings.PRETRAINED and not cfg.MODEL.WEIGHTS
+        try:
+            network: Any = timm.create_model(settings.NAME, pretrained=download, **options)
+        except Exception as error:  # timm and the hub's client raise many unrelated kinds
+            raise UserError(
+                f"MODEL.TIMM.NAME: could not load {settings.NAME} with {options}: {error!r}. "
+                "Check the name, MODEL.TIMM.STRIDE and, on first use, access to huggingface.co."
+            ) from error
+        if is_transformer:
+            channels, stride = network.num_features, network.patch_embed.patch_size[0]
+        elif getattr(network, "output_fmt", "NCHW") == "NCHW":
+            info = network.feature_info
+            channels, stride = info.channels()[-1], info.reduction()[-1]
+        else:
+            raise UserError(f"MODEL.TIMM.NAME: {settings.NAME} is neither a CNN nor a plain ViT.")
+        if is_transformer and cfg.INPUT.VIEW == "region" and cfg.INPUT.REGION.SIZE % stride:
+            raise UserError(f"INPUT.REGION.SIZE must be a multiple of the patch size, {stride}.")
+        preprocessing = network.pretrained_cfg
+        super().__init__(channels, stride, preprocessing["mean"], preprocessing["std"])
+        self.network, self.is_transformer = network, is_transformer
+
+    def compute(self, normalised: Tensor) -> Tensor:
+        if not self.is_transformer:
+            return self.network(normalised)[-1]
+        tokens = self.network.forward_features(normalised)[:, self.network.num_prefix_tokens :]
+        rows, columns = (side // self.stride for side in normalised.shape[2:])
+        return tokens.reshape(-1, rows, columns, self.channels).permute(0, 3, 1, 2)

@@ -1,0 +1,7 @@
+# Tables 1 to 3, first row: classification alone. The paper's model, input and solver are the defaults.
+MODEL:
+  RESNETS:
+    DEPTH: 18
+TEST:
+  EVAL_PERIOD: 2500
+OUTPUT_DIR: output/baseline_R18
