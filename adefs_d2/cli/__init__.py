@@ -4,17 +4,33 @@ Each command imports its work when it runs, so that `--help` and the builder nev
 """
 
 import argparse
+import importlib.util
 import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from adefs_d2 import __version__
-from adefs_d2.cli import build, demo, fewshot, train
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.plugins import load_plugins
 
-COMMANDS = (build, train, fewshot, demo)
+COMMANDS = [
+    importlib.import_module(f"adefs_d2.cli.{n}")
+    for n in [
+        "demo",
+        "build",
+        "train",
+        "fewshot",
+        "teach",
+        "predict",
+        "export",
+        "reproduce",
+        "report",
+        "browse",
+        "attention",
+    ]
+    if importlib.util.find_spec(f"adefs_d2.cli.{n}")
+]
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -107,6 +107,9 @@ def _check_combinations(cfg: CfgNode) -> None:
         "MODEL.RESNETS.STAGE_STRIDES needs four strides.": len(model.RESNETS.STAGE_STRIDES) == 4,
         "MODEL.AGAM needs MODEL.ROI_HEADS.NAME EpisodicROIHeads.": episodic
         or not model.AGAM.ENABLED,
+        "MODEL.ROI_HEADS.POOLING centre and mask need INPUT.VIEW region and DiverseROIHeads.": (
+            model.ROI_HEADS.POOLING == "grid" or (cfg.INPUT.VIEW == "region" and not episodic)
+        ),
         "EpisodicROIHeads needs INPUT.VIEW region.": not episodic or cfg.INPUT.VIEW == "region",
         "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION can be 0 only with EpisodicROIHeads.": episodic
         or model.ROI_BOX_HEAD.POOLER_RESOLUTION,

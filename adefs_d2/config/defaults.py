@@ -45,8 +45,8 @@ def own_defaults() -> CN:
     cfg.INPUT.REGION = CN()
     cfg.INPUT.REGION.SIZE = 224  # pixels to which a region's window is resampled
     cfg.INPUT.REGION.SHAPE = "outer_square"  # or "inner_square", or the crop "box" itself
-    cfg.INPUT.REGION.SCALE = 1.0  # of the window's sides
-    cfg.INPUT.REGION.MIN_WINDOW = 1  # pixels of the image
+    cfg.INPUT.REGION.SCALE = 1.1  # of the window's sides
+    cfg.INPUT.REGION.MIN_WINDOW = 80  # pixels of the image; gives tiny objects some context
     cfg.INPUT.REGION.RANDOM_CROP = False  # random resized crops in training, as AGAM has
 
     cfg.MODEL = CN({"META_ARCHITECTURE": "RegionClassifier", "WEIGHTS": ""})
@@ -64,7 +64,8 @@ def own_defaults() -> CN:
     cfg.MODEL.TIMM.STRIDE = 0  # a CNN's output stride, by dilation; 0 for its own
     cfg.MODEL.ROI_HEADS = CN({"NAME": "DiverseROIHeads"})  # or EpisodicROIHeads
     cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE = 100  # regions, in training
-    cfg.MODEL.ROI_HEADS.POOLING = "grid"
+    cfg.MODEL.ROI_HEADS.POOLING = "grid"  # the paper's; with region views also "centre" or "mask"
+    cfg.MODEL.ROI_HEADS.ALL_LOSSES_TRAIN_MASK = False  # False: only "pooling_mask" trains it
     cfg.MODEL.ROI_HEADS.CLASSIFIER = "linear"  # or "cosine"
     cfg.MODEL.ROI_HEADS.COSINE_SCALE = 10.0
     # The side of RoIAlign's grid. With episodes, 0 takes the whole map of the region's window.
@@ -109,7 +110,6 @@ def own_defaults() -> CN:
     cfg.FEWSHOT.SPLITS = ("novel_val", "novel_test")
     cfg.FEWSHOT.CLASSIFIERS = ("linear", "cosine", "prototype", "ridge")  # or protonet, relation
     cfg.FEWSHOT.TUNE = True  # choose each classifier's penalty on novel-val, if there is one
-    cfg.FEWSHOT.MIRROR_SUPPORT = False  # average each support's feature with its mirror image's
     cfg.FEWSHOT.ALL_CLASSES = False  # add the long-tail protocol of Table 4
     cfg.FEWSHOT.BASE_PER_CLASS = 100  # base-train regions for that, protonet and relation
     cfg.FEWSHOT.LEARNING_STEPS = 1000  # for the same three

@@ -30,9 +30,8 @@ class RegionMapper:
         training: bool,
         targets: Mapping[str, TargetMaker] | None = None,
         cache: FeatureCache | None = None,
-        mirrored: bool = False,
     ) -> None:
-        self.settings, self.training, self.mirrored = cfg.INPUT, training, mirrored
+        self.settings, self.training = cfg.INPUT, training
         self.targets = targets or {}
         self.max_regions = cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE
         varies = training and (cfg.INPUT.COLOR_JITTER or cfg.INPUT.REGION.RANDOM_CROP)
@@ -90,7 +89,7 @@ class RegionMapper:
     def _view(self, record: Record, crop_boxes: Tensor, rng: np.random.Generator) -> View:
         settings, height, width = self.settings, record["height"], record["width"]
         flips = self.training and settings.RANDOM_FLIP == "horizontal"
-        mirrored = self.mirrored or (flips and bool(rng.random() < 0.5))
+        mirrored = flips and bool(rng.random() < 0.5)
         if settings.VIEW == "region":
             if self.training and settings.REGION.RANDOM_CROP:
                 window = random_window(crop_boxes[0], rng)

@@ -42,7 +42,7 @@ class View:
         return rows.astype(np.int64), columns.astype(np.int64)
 
     def read(self, path: Path, size: tuple[int, int], *, reduced: bool) -> Tensor:
-        """(3, height, width) bytes. `reduced` lets a large JPEG decode at a fraction of its size."""
+        """(3, height, width) bytes. `reduced` lets a large JPEG decode at a smaller size."""
         x0, y0, x1, y1 = self.window
         needed = max(self.height / (y1 - y0), self.width / (x1 - x0))
         image, found = read_image(path, needed if reduced else 1.0)

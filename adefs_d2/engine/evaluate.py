@@ -50,9 +50,7 @@ def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> d
         model.roi_heads.target_makers()
         and model.labels.attribute_names != benchmark.attribute_names
     ):
-        raise UserError(
-            f"{cfg.MODEL.WEIGHTS} was trained with other attributes than DATASETS.ROOT has."
-        )
+        raise UserError(f"{cfg.MODEL.WEIGHTS} has other attributes than DATASETS.ROOT.")
     evaluation = FewShotEvaluation(model, benchmark)
     splits = cfg.FEWSHOT.SPLITS
     rows = [row for split in splits for row in evaluation.rows(split, cfg.EPISODES.TEST_COUNT)]

@@ -17,6 +17,10 @@ def build_optimizer(model: RegionClassifier) -> torch.optim.Optimizer:
             (trunk if name.startswith("backbone.") else heads).append(parameter)
     if not trunk + heads:
         raise UserError("The trunk is frozen and the heads have no weights: nothing would train.")
+    heads_settings = model.cfg.MODEL.ROI_HEADS
+    trains_mask = "pooling_mask" in model.all_sources or heads_settings.ALL_LOSSES_TRAIN_MASK
+    if heads_settings.POOLING == "mask" and not trains_mask:
+        raise UserError("MODEL.ROI_HEADS.POOLING mask needs pooling_mask in SUPERVISION.SOURCES.")
     groups = [{"params": trunk, "factor": solver.TRUNK_LR_FACTOR}, {"params": heads, "factor": 1.0}]
     # The fused kernels take the fp16 loss scale on the device, without a wait for the host.
     options = {"weight_decay": solver.WEIGHT_DECAY, "fused": model.device.type == "cuda" or None}

@@ -157,7 +157,8 @@ class Trainer(TrainerBase):
         ):
             self.before_train()
             try:
-                for self.iter in range(self.start_iter, self.max_iter):
+                for step in range(self.start_iter, self.max_iter):
+                    self.iter = step
                     self.before_step()
                     self.run_step()
                     done, period = self.iter + 1, self.cfg.TEST.EVAL_PERIOD or self.max_iter

@@ -41,11 +41,11 @@ class FewShotEvaluation:
         self._learned = cache(self._learn_from_base)
 
     def _extract(self, subset: str) -> Embeddings:
-        regions, is_novel = self.benchmark.regions_in(subset), subset.startswith("novel")
+        regions = self.benchmark.regions_in(subset)
         if subset == "base_train":
             limit = self.settings.BASE_PER_CLASS
             regions = limit_per_class(self.benchmark, regions, limit, self.settings.SEED)
-        return extract(self.model, self.benchmark, regions, as_support=is_novel)
+        return extract(self.model, self.benchmark, regions)
 
     def draws(self, split: str, shots: int) -> Draws:
         regions = self.benchmark.regions_in(split)

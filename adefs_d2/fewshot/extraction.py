@@ -32,26 +32,29 @@ def frozen(model: RegionClassifier) -> Iterator[None]:
         model.train(was_training)
 
 
-def extract(
-    model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray, *, as_support: bool = True
-) -> Embeddings:
+def extract(model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray) -> Embeddings:
     """Rows follow `regions`, which must be sorted. Each process embeds a share, and gets all."""
     with frozen(model):
-        query, support = _embed(model, benchmark, regions, mirrored=False)
-        if as_support and model.cfg.FEWSHOT.MIRROR_SUPPORT:
-            support = (support + _embed(model, benchmark, regions, mirrored=True)[1]) / 2
-    return Embeddings(regions, query, support)
+        pieces = [
+            piece for share in comm.all_gather(_embed(model, benchmark, regions)) for piece in share
+        ]
+    gathered = np.empty((len(pieces[0][1]), len(regions), model.roi_heads.feature_size), np.float32)
+    for positions, values in pieces:
+        gathered[:, np.searchsorted(regions, positions)] = values
+    if not np.isfinite(gathered).all():
+        raise UserError("The model's features are not finite: its training diverged.")
+    branches = list(torch.from_numpy(gathered).to(model.device))
+    return Embeddings(regions, query=branches[0], support=branches[-1])
 
 
 def _embed(
-    model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray, *, mirrored: bool
-) -> tuple[torch.Tensor, torch.Tensor]:
+    model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each batch, its regions and their features: as queries, then as support if it differs."""
     cfg, heads, whole_images = model.cfg, model.roi_heads, model.cfg.INPUT.VIEW == "image"
     dataset = RegionDataset(benchmark, regions, one_region_each=not whole_images)
     targets = heads.target_makers()
-    mapper = RegionMapper(
-        cfg, training=False, targets=targets, cache=model.cache, mirrored=mirrored
-    )
+    mapper = RegionMapper(cfg, training=False, targets=targets, cache=model.cache)
     loader = evaluation_loader(cfg, dataset, mapper, model.backbone.size_divisibility)
     windowed = None
     # On a GPU, one large convolution is taken to beat many small ones.
@@ -70,12 +73,4 @@ def _embed(
             branches = [heads.embed(features), heads.embed_support(features, batch)]
         rows = torch.stack([branch.float() for branch in branches if branch is not None])
         pieces.append((batch.regions.numpy(), rows.cpu().numpy()))
-
-    pieces = [piece for share in comm.all_gather(pieces) for piece in share]
-    gathered = np.empty((len(pieces[0][1]), len(regions), heads.feature_size), np.float32)
-    for positions, values in pieces:
-        gathered[:, np.searchsorted(regions, positions)] = values
-    if not np.isfinite(gathered).all():
-        raise UserError("The model's features are not finite: its training diverged.")
-    branches = list(torch.from_numpy(gathered).to(model.device))
-    return branches[0], branches[-1]
+    return pieces

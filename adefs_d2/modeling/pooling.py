@@ -1,9 +1,12 @@
 """From the feature map to one vector for each region."""
 
+import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from adefs_d2.modeling.cell_cues import CUE_COUNT, Cells
 from adefs_d2.modeling.features import Features
+from adefs_d2.modeling.trunks.base import make_norm
 
 
 class GridPooling(nn.Module):
@@ -18,4 +21,59 @@ class GridPooling(nn.Module):
         return features.pool(self.side).flatten(1)
 
 
-POOLINGS = {"grid": GridPooling}
+class WindowPooling(nn.Module):
+    """A weighted mean over the cells of a region's own window."""
+
+    def __init__(self, cfg: CfgNode, channels: int) -> None:
+        super().__init__()
+        self.size = channels
+
+    def pool(self, cells: Cells, features: Features) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, features: Features) -> Tensor:
+        with torch.autocast(features.maps.device.type, enabled=False):
+            cells = Cells.of(features.maps, features.rois[:, 1:] / features.stride)
+            return self.pool(cells, features)
+
+
+class CentrePooling(WindowPooling):
+    """Needs no training: the centre of the box, and the cells that look like it."""
+
+    GAIN, BACKGROUND = 3.0, 0.2
+
+    def pool(self, cells: Cells, features: Features) -> Tensor:
+        centre = cells.centre_weights()
+        weights = centre * (self.GAIN * cells.likeness(centre)).exp()
+        return cells.mean(weights) - self.BACKGROUND * cells.vectors.mean(dim=1)
+
+
+class MaskPooling(WindowPooling):
+    """The mean under a predicted mask, less a share of the mean of its background.
+
+    The source "pooling_mask" trains the mask.
+    """
+
+    WIDTH, BACKGROUND = 32, 0.25
+
+    def __init__(self, cfg: CfgNode, channels: int) -> None:
+        super().__init__(cfg, channels)
+        self.learns_from_all = cfg.MODEL.ROI_HEADS.ALL_LOSSES_TRAIN_MASK
+        self.head = nn.Sequential(
+            make_norm(cfg, CUE_COUNT, "BN"),
+            nn.Conv2d(CUE_COUNT, self.WIDTH, 1),
+            nn.GELU(),
+            nn.Conv2d(self.WIDTH, self.WIDTH, 1),
+            nn.GELU(),
+            nn.Conv2d(self.WIDTH, 1, 1),
+        )
+
+    def pool(self, cells: Cells, features: Features) -> Tensor:
+        with torch.no_grad():  # their square roots have no gradient at zero
+            cues = cells.cues().unflatten(2, features.maps.shape[2:])
+        features.mask_logits = logits = self.head(cues)[:, 0]
+        mask = (logits if self.learns_from_all else logits.detach()).flatten(1).sigmoid()
+        return cells.mean(mask**2) - self.BACKGROUND * cells.mean(1 - mask)
+
+
+POOLINGS = {"grid": GridPooling, "centre": CentrePooling, "mask": MaskPooling}

@@ -41,14 +41,19 @@ class Trunk(Backbone):
     def compute(self, normalised: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def map_and_summary(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The map, and (N, channels) for each whole image: a ViT's class token, or the mean."""
+        maps = self(images)["map"]
+        return maps, maps.mean(dim=(2, 3))
+
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """(N, 3, H, W) to (N, channels, H / stride, W / stride)."""
         return {"map": self.compute(self.normalise(images))}
 
 
-def make_norm(cfg: CfgNode, channels: int) -> nn.Module:
+def make_norm(cfg: CfgNode, channels: int, name: str = "") -> nn.Module:
     """Batch norm is synchronised whenever there are several processes."""
-    name = cfg.MODEL.RESNETS.NORM
+    name = name or cfg.MODEL.RESNETS.NORM
     if name in ("BN", "SyncBN"):
         synchronised = "SyncBN" if cfg.MODEL.DEVICE.startswith("cuda") else "naiveSyncBN"
         name = synchronised if comm.get_world_size() > 1 else "BN"

@@ -54,6 +54,15 @@ class TimmTrunk(Trunk):
     def compute(self, normalised: Tensor) -> Tensor:
         if not self.is_transformer:
             return self.network(normalised)[-1]
-        tokens = self.network.forward_features(normalised)[:, self.network.num_prefix_tokens :]
-        rows, columns = (side // self.stride for side in normalised.shape[2:])
-        return tokens.reshape(-1, rows, columns, self.channels).permute(0, 3, 1, 2)
+        return self._grid(self.network.forward_features(normalised), normalised)
+
+    def map_and_summary(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.is_transformer or self.network.cls_token is None:
+            return super().map_and_summary(images)
+        tokens = self.network.forward_features(self.normalise(images))
+        return self._grid(tokens, images), tokens[:, 0]
+
+    def _grid(self, tokens: Tensor, images: Tensor) -> Tensor:
+        rows, columns = (side // self.stride for side in images.shape[2:])
+        patches = tokens[:, self.network.num_prefix_tokens :]
+        return patches.reshape(-1, rows, columns, self.channels).permute(0, 3, 1, 2)
