@@ -1,0 +1,232 @@
+"""Pictures of a benchmark's regions, crop boxes and label maps, and a page of them. No torch."""
+
+import difflib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from tqdm import tqdm
+
+from adefs_d2.benchmark import schema
+from adefs_d2.benchmark.folder import SUBSETS, Benchmark
+from adefs_d2.common.errors import UserError, some_of
+from adefs_d2.common.files import write_bytes
+from adefs_d2.common.images import read_image
+from adefs_d2.common.masks import paint_masks
+from adefs_d2.report.drawing import (
+    WHITE,
+    Colour,
+    Corners,
+    Panel,
+    borders,
+    class_colour,
+    save_picture,
+    side_by_side,
+)
+from adefs_d2.sources.records import Box
+
+SUBSET_COLOURS = dict(
+    zip(SUBSETS, [(20, 110, 235), (0, 160, 130), (255, 170, 0), (230, 30, 120)], strict=True)
+)
+UNLABELLED, IGNORED = (245, 245, 245), (60, 60, 60)
+CROWDED = 20  # regions in a picture; with more, lines are thinner and each class is named once
+SIGNATURE = '<meta name="generator" content="adefs browse">'
+
+
+class Region(NamedTuple):
+    annotation: schema.Annotation
+    name: str
+    subset: str
+
+
+def browse(
+    benchmark: Benchmark,
+    output: Path,
+    *,
+    splits: Sequence[str] = (),
+    classes: Sequence[str] = (),
+    limit: int = 60,
+    size: int = 480,
+) -> tuple[int, int]:
+    """Writes `index.html` and `pictures/`. Returns how many images were drawn, of how many."""
+    index = output / "index.html"
+    if index.exists() and SIGNATURE.encode() not in index.read_bytes():
+        raise UserError(f"{index} was not made by `adefs browse`. Choose another --output.")
+    chosen = choose_regions(benchmark, splits, classes)
+    matching = images = np.unique(benchmark.regions["image"][chosen])
+    if 0 < limit < len(matching):  # spread out, as datasets list their images scene by scene
+        images = matching[np.arange(limit) * len(matching) // limit]
+    cards = []
+    for position in tqdm(images.tolist(), desc="Drawing", leave=False, disable=None):
+        image, rows = benchmark.images[position], benchmark.regions_of_image(position)
+        shown = _regions(benchmark, rows[chosen[rows]])
+        picture = side_by_side(draw_panels(benchmark, position, shown, size))
+        file = f"pictures/image_{position:06}.jpg"
+        save_picture(output / file, picture)
+        counts = Counter((region.subset, region.name) for region in shown)
+        cards.append({"image": image, "file": file, "size": picture.size, "counts": counts})
+    template = Path(__file__).with_name("browse.html.j2").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        signature=SIGNATURE,
+        name=benchmark.folder.resolve().name,
+        info=benchmark.info,
+        filters=[*splits, *classes],
+        matching=len(matching),
+        subsets=_subset_sizes(benchmark),
+        colours=SUBSET_COLOURS,
+        cards=cards,
+    )
+    write_bytes(index, page.encode(errors="replace"))
+    return len(images), len(matching)
+
+
+def choose_regions(
+    benchmark: Benchmark, splits: Sequence[str], classes: Sequence[str]
+) -> np.ndarray:
+    """A mask of the benchmark's regions. The split "base" is both of its subsets."""
+    codes = [code for code, name in enumerate(SUBSETS) if name.startswith(tuple(splits) or "")]
+    chosen = np.isin(benchmark.regions["subset"], codes)
+    if classes:
+        wanted = [position for text in classes for position in _find_class(benchmark, text)]
+        chosen &= np.isin(benchmark.regions["category"], wanted)
+    if not chosen.any():
+        raise UserError(
+            f"{benchmark.folder} has no regions of {some_of(classes) or 'any class'} in "
+            f"{' or '.join(splits) or 'any split'}. Change --split or --class."
+        )
+    return chosen
+
+
+def _find_class(benchmark: Benchmark, text: str) -> list[int]:
+    """By its id, its whole name or one of its synonyms."""
+    known: dict[str, list[int]] = {}
+    for position, item in enumerate(benchmark.categories):
+        for name in (str(item.id), item.name, *item.name.split(",")):
+            known.setdefault(name.strip().casefold(), []).append(position)
+    key = text.strip().casefold()
+    if key not in known:
+        close = [name for name in known if key in name] or difflib.get_close_matches(key, known)
+        names = close or [item.name for item in benchmark.categories]
+        raise UserError(
+            f"--class: {benchmark.folder} has no class {text!r}. It has: {some_of(names, 8, '; ')}."
+        )
+    return known[key]
+
+
+def _regions(benchmark: Benchmark, rows: np.ndarray) -> list[Region]:
+    """The largest first, so that small ones are drawn over them."""
+    regions = [
+        Region(benchmark.annotations[row], benchmark.categories[category].name, SUBSETS[subset])
+        for row, (category, subset) in zip(
+            rows, benchmark.regions[["category", "subset"]][rows].tolist(), strict=True
+        )
+    ]
+    return sorted(regions, key=lambda region: -region.annotation.area)
+
+
+def _subset_sizes(benchmark: Benchmark) -> dict[str, tuple[int, int]]:
+    """(classes, regions) of each subset that has any."""
+    labels = {name: benchmark.regions["category"][benchmark.regions_in(name)] for name in SUBSETS}
+    return {name: (len(np.unique(rows)), len(rows)) for name, rows in labels.items() if len(rows)}
+
+
+def draw_panels(
+    benchmark: Benchmark, position: int, shown: Sequence[Region], size: int
+) -> list[Image.Image]:
+    """The `shown` regions, their crop boxes and, if the image has masks, its whole label map."""
+    image = benchmark.images[position]
+    canvas = _Canvas(benchmark.image_path(image), image, size)
+    panels = [canvas.regions(shown), canvas.crop_boxes(shown)]
+    everything = _regions(benchmark, benchmark.regions_of_image(position))
+    masked = [region for region in everything if region.annotation.segmentation]
+    if masked or image.stuff:
+        stuff_names = {item.id: item.name for item in benchmark.stuff_categories}
+        panels.append(canvas.label_map(masked, stuff_names))
+    return panels
+
+
+class _Canvas:
+    """One image, scaled so that its longer side has `size` pixels."""
+
+    def __init__(self, path: Path, image: schema.Image, size: int) -> None:
+        self.image, self.scale = image, size / max(image.height, image.width)
+        photo, found = read_image(path, self.scale)
+        if found != (image.height, image.width):
+            raise UserError(
+                f"{path} is {found[1]}x{found[0]}, but was {image.width}x{image.height} when the "
+                "benchmark was built. Restore it, or build again."
+            )
+        height, width = (max(1, round(side * self.scale)) for side in found)
+        self.photo = photo.resize((width, height), Image.Resampling.BILINEAR)
+        self.rows, self.columns = (
+            ((np.arange(cells) + 0.5) * side / cells).astype(np.int64)
+            for cells, side in zip((height, width), found, strict=True)
+        )
+
+    def _corners(self, box: Box) -> Corners:
+        x, y, width, height = (value * self.scale for value in box)
+        return x, y, x + width, y + height
+
+    def _paint(self, masks: Sequence[schema.Mask | tuple[()] | None]) -> np.ndarray:
+        """At each pixel, the number from 1 of the last mask that covers it."""
+        layers = [(mask.counts, number) for number, mask in enumerate(masks, start=1) if mask]
+        return paint_masks(layers, self.image.height, self.rows, self.columns)
+
+    def regions(self, shown: Sequence[Region]) -> Image.Image:
+        labels = self._paint([region.annotation.segmentation for region in shown])
+        colours = [SUBSET_COLOURS[region.subset] for region in shown]
+        outline = borders(labels)
+        opacity = np.where(outline, np.uint8(255), np.uint8(55) * (labels > 0))
+        tint = _coloured(labels, [WHITE, *colours])
+        panel = Panel(Image.composite(tint, self.photo, Image.fromarray(opacity)))
+        for region, colour in zip(shown, colours, strict=True):
+            if not region.annotation.segmentation:
+                panel.box(self._corners(region.annotation.bbox), colour)
+        largest = {region.annotation.category_id: region for region in reversed(shown)}
+        tagged = largest.values() if len(shown) > CROWDED else shown
+        # Where tags compete for room, the rare classes get it.
+        for region in sorted(tagged, key=lambda region: region.subset.startswith("base")):
+            x0, y0, x1, y1 = self._corners(region.annotation.bbox)
+            places = [((x0 + x1) / 2, y) for y in (y0 - 8, y1 + 8)]
+            panel.tag(_first_name(region.name), SUBSET_COLOURS[region.subset], places)
+        return panel.image
+
+    def crop_boxes(self, shown: Sequence[Region]) -> Image.Image:
+        panel = Panel(self.photo.point(lambda value: value * 0.75))
+        for region in shown:
+            panel.box(self._corners(region.annotation.bbox), WHITE, 1)
+        for region in shown:
+            corners = self._corners(region.annotation.crop_box)
+            panel.box(corners, SUBSET_COLOURS[region.subset], 1 if len(shown) > CROWDED else 2)
+        return panel.image
+
+    def label_map(self, objects: Sequence[Region], stuff_names: dict[int, str]) -> Image.Image:
+        stuff = self.image.stuff
+        stuff_colours = [class_colour(item.category_id, pale=True) for item in stuff]
+        colours = [class_colour(item.annotation.category_id) for item in objects]
+        masks = [item.annotation.segmentation for item in objects]
+        labels = self._paint([*(item.segmentation for item in stuff), self.image.ignore, *masks])
+        outline = len(stuff) + len(objects) + 2
+        outlined = np.where(borders(labels) & (labels > len(stuff) + 1), outline, labels)
+        panel = Panel(_coloured(outlined, [UNLABELLED, *stuff_colours, IGNORED, *colours, WHITE]))
+        step = 6
+        for number, (item, colour) in enumerate(zip(stuff, stuff_colours, strict=True), start=1):
+            inside = np.pad(labels[::step, ::step] == number, 1)
+            depth = ndimage.distance_transform_edt(inside, sampling=(2, 1))  # tags are wide
+            if depth.max() > 2:
+                y, x = (step * (cell - 1) for cell in divmod(int(depth.argmax()), depth.shape[1]))
+                panel.tag(_first_name(stuff_names[item.category_id]), colour, [(x, y)])
+        return panel.image
+
+
+def _coloured(labels: np.ndarray, colours: Sequence[Colour]) -> Image.Image:
+    return Image.fromarray(np.array(colours, np.uint8).take(labels, axis=0))
+
+
+def _first_name(name: str) -> str:
+    return name.split(",")[0] or name
