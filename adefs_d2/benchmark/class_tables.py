@@ -21,20 +21,22 @@ def _plain(name: str) -> str:
 
 def read_class_column(path: Path, column: str, classes: Iterable[ClassInfo]) -> dict[int, str]:
     """A column of the user's table by class id. Rows name their class by `id` or by `name`."""
-    ids, ids_by_name = set(), defaultdict(list)
+    ids, ids_by_name, ids_by_first_name = set(), defaultdict(list), defaultdict(list)
     for item in classes:
         ids.add(item.id)
         ids_by_name[_plain(item.name)].append(item.id)
+        ids_by_first_name[_plain(item.name.partition(",")[0])].append(item.id)
     values: dict[int, str] = {}
     unknown = []
     for line, row in read_table(path, column):
         where, name = f"{path}, line {line}", row.get("name", "")
-        matches = ids_by_name.get(_plain(name), [])
+        exact, by_first_name = ids_by_name[_plain(name)], ids_by_first_name[_plain(name)]
+        matches = (exact or by_first_name) if name else []
         if text := row.get("id"):
             if not re.fullmatch(r"\d+([.,]0{1,2})?", text):
                 raise UserError(f"{where}: the id {text!r} is not a whole number.")
             class_id = int(re.split("[.,]", text)[0])
-            if matches and class_id not in matches:
+            if matches and class_id not in exact + by_first_name:
                 raise UserError(f"{where}: {name!r} has the id {matches[0]}, not {class_id}.")
             matches = [class_id] if class_id in ids else []
         elif not name:
@@ -72,17 +74,10 @@ def stuff_class_ids(dataset: str, classes: Iterable[ClassInfo]) -> set[int]:
     return {item.id for item in classes if item.name in names}
 
 
-def attribute_vectors(
-    path: Path | None, dataset: str, classes: list[ClassInfo]
-) -> tuple[list[str], dict[int, list[float]]]:
+def attribute_vectors(cells: dict[int, str]) -> tuple[list[str], dict[int, list[float]]]:
     """The vocabulary, and a 0/1 vector for each class that has attributes."""
-    cells = (
-        read_class_column(path, "attributes", classes)
-        if path
-        else shipped_column("attributes.csv", "attributes", dataset, classes)
-    )
     named = {
-        class_id: {_plain(name) for name in re.split("[;,\n]", cell)} - {""}
+        class_id: {_plain(name) for name in re.split("[;,|\n]", cell)} - {""}
         for class_id, cell in cells.items()
     }
     vocabulary = sorted(set().union(*named.values()))

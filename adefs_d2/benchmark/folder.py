@@ -13,8 +13,9 @@ import msgspec
 import numpy as np
 
 from adefs_d2.benchmark import schema
+from adefs_d2.benchmark.image_roots import EXAMPLE, IMAGE_ROOT_FILE, read_image_roots
 from adefs_d2.common.errors import UserError, check_format_version
-from adefs_d2.common.files import read_json, sha256
+from adefs_d2.common.files import sha256
 
 SUBSETS = ("base_train", "base_val", "novel_val", "novel_test")
 REGION_COLUMNS = np.dtype(
@@ -71,7 +72,7 @@ class Benchmark:
             self.images = PackedRecords(document.images, schema.Image)
             self.annotations = PackedRecords(document.annotations, schema.Annotation)
             self._index(document)
-        except (msgspec.MsgspecError, KeyError) as error:
+        except (msgspec.MsgspecError, KeyError, UnicodeError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Build it again.") from error
 
     def _index(self, document: schema.Document) -> None:
@@ -112,12 +113,10 @@ class Benchmark:
     @cached_property
     def image_root(self) -> Path:
         """The given folder, else the first recorded place that has the images."""
-        record = self.folder / schema.IMAGE_ROOT_FILE
         if self._given_image_root:
             roots = [self._given_image_root]
         else:
-            recorded = read_json(record)["image_roots"] if record.exists() else []
-            roots = [(self.folder / root).resolve() for root in recorded]
+            roots = read_image_roots(self.folder, self.fingerprint)
         step = len(self.images) // 10 + 1
         names = [self.images[index].file_name for index in range(0, len(self.images), step)]
         for root in roots:
@@ -126,7 +125,8 @@ class Benchmark:
         raise UserError(
             f"The images of {self.folder} were not found (looked for {names[0]} in "
             f"{' and '.join(map(str, dict.fromkeys(roots))) or 'no folder'}). Give their folder "
-            f"as DATASETS.IMAGE_ROOT (--images for browse and report), or write it in {record}."
+            f"as DATASETS.IMAGE_ROOT (--images for browse and report), or write {EXAMPLE} in "
+            f"{self.folder / IMAGE_ROOT_FILE}."
         )
 
     def image_path(self, image: schema.Image) -> Path:

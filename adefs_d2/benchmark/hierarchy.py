@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adefs_d2.benchmark.class_tables import read_class_column, shipped_column
-from adefs_d2.common.errors import UserError
+from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.sources.records import ClassInfo
 
 # With "entity" at depth 0, a car is: artifact, instrumentality, conveyance, wheeled vehicle.
@@ -21,13 +21,27 @@ def cut_levels(chain: list[str]) -> list[str]:
     return [chain[min(depth, len(chain) - 1)] for depth in LEVEL_DEPTHS] if chain else []
 
 
+def read_senses(path: Path, classes: list[ClassInfo]) -> dict[int, str]:
+    """The user's senses by class id, each one known to WordNet."""
+    cells = read_class_column(path, "synset", classes)
+    senses = {key: "_".join(sense.lower().split()) for key, sense in cells.items() if sense}
+    if named := sorted(set(senses.values()) - {NO_SENSE}):
+        if (wordnet := _open_wordnet()) is None:
+            raise UserError(f"{path} needs nltk's WordNet. {_INSTALL}")
+        if unknown := [sense for sense in named if _look_up(wordnet, sense) is None]:
+            raise UserError(
+                f"{path}: WordNet has no noun {some_of(map(repr, unknown))}. "
+                f"Write a sense such as mouse.n.04, or {NO_SENSE}."
+            )
+    return senses
+
+
 def find_chains(
-    classes: list[ClassInfo], all_classes: list[ClassInfo], dataset: str, overrides: Path | None
+    classes: list[ClassInfo], dataset: str, own_senses: dict[int, str]
 ) -> dict[int, list[str]]:
-    """In order of trust: the user's sense, our table's, the dataset's own, the name's first."""
-    own_senses = read_class_column(overrides, "synset", all_classes) if overrides else {}
-    own_senses = {key: sense.lower() for key, sense in own_senses.items() if sense}
-    senses = shipped_column("wordnet_senses.csv", "synset", dataset, classes) | own_senses
+    """In order of trust: the user's sense, LVIS's, our table's, ADE's chain, the name's first."""
+    senses = shipped_column("wordnet_senses.csv", "synset", dataset, classes)
+    senses |= {item.id: item.synset for item in classes if item.synset} | own_senses
     # A chain that stops short of the root holds only the class's own name.
     chains = {item.id: item.chain if item.chain[:1] == ["entity"] else [] for item in classes}
     chains |= {item.id: [] for item in classes if senses.get(item.id) == NO_SENSE}
@@ -40,18 +54,10 @@ def find_chains(
         return chains
     wordnet = _open_wordnet()
     if wordnet is None:
-        if any(item.id in own_senses for item in wanted):
-            raise UserError(f"{overrides} needs nltk's WordNet. {_INSTALL}")
         logger.warning("nltk's WordNet is absent, so only the dataset's chains count. %s", _INSTALL)
         return chains
     for item in wanted:
-        synset = _look_up(wordnet, senses.get(item.id) or item.synset)
-        if synset is None and item.id in own_senses:
-            raise UserError(
-                f"{overrides}: WordNet has no noun {own_senses[item.id]!r} (for {item.name!r}). "
-                f"Write a sense such as mouse.n.04, or {NO_SENSE}."
-            )
-        synset = synset or _first_sense(wordnet, item.name)
+        synset = _look_up(wordnet, senses.get(item.id, "")) or _first_sense(wordnet, item.name)
         if synset is not None:
             chains[item.id] = [_concept_name(concept) for concept in _path_from_root(synset)]
     return chains

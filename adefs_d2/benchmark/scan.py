@@ -2,12 +2,14 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sqlite3
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +18,12 @@ import msgspec
 from tqdm import tqdm
 
 from adefs_d2 import __version__
+from adefs_d2.benchmark.output import Workspace
 from adefs_d2.benchmark.regions import find_regions
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import safe_file_name, sha256, write_bytes
 from adefs_d2.sources import LabelledImage, Source, Task
 
-EMBEDDED_IMAGES = "images"
 Outcome = bytes | UserError  # a packed LabelledImage, or why there is none
 
 
@@ -31,11 +33,19 @@ class Scan:
     damaged: dict[str, str] = field(default_factory=dict)  # image name to reason
     resumed: int = 0
 
+    def drop_repeats(self) -> None:
+        """Sort the images. One that came twice could be both a support and a query."""
+        distinct: dict[str, LabelledImage] = {}
+        for image in self.images:
+            if distinct.setdefault(name := image.file_name, image) is not image:
+                self.damaged[name] = f"{name} is in the source more than once."
+        self.images = [distinct[name] for name in sorted(distinct)]
+
 
 @dataclass(frozen=True)
 class _Scanner:
     source: Source
-    workspace: Path
+    embedded_images: Path
     instances: bool
 
     def __call__(self, task: Task) -> Outcome:
@@ -46,7 +56,7 @@ class _Scanner:
         if image.content is not None:
             # Named by content, so that rebuilding a folder never changes an image in use.
             image.file_name = f"{sha256(image.content)[:8]}_{safe_file_name(image.file_name)}"
-            write_bytes(self.workspace / EMBEDDED_IMAGES / image.file_name, image.content)
+            write_bytes(self.embedded_images / image.file_name, image.content)
             image.content = None
         return msgspec.msgpack.encode(image)
 
@@ -55,16 +65,27 @@ class _Scanner:
         stats = [path.stat() for path in task.files if path.exists()]
         stamps = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
         facts = (__version__, self.instances, self.source.options, task.name, task.files, stamps)
-        return sha256(repr(facts).encode())
+        return sha256(repr(facts).encode() + pickle.dumps(task.payload))
+
+    def is_intact(self, image: LabelledImage) -> bool:
+        embedded = self.source.image_root is None
+        return not embedded or (self.embedded_images / image.file_name).is_file()
 
 
-def scan_source(source: Source, workspace: Path, *, instances: bool, workers: int) -> Scan:
-    scanner, scan = _Scanner(source, workspace, instances), Scan()
-    tasks, count = source.tasks()
+def scan_source(
+    source: Source,
+    tasks: Iterable[Task],
+    count: int,
+    workspace: Workspace,
+    *,
+    instances: bool,
+    workers: int,
+) -> Scan:
+    scanner, scan = _Scanner(source, workspace.embedded_images, instances), Scan()
     decoder = msgspec.msgpack.Decoder(LabelledImage)
     try:
         with (
-            closing(sqlite3.connect(workspace / "journal.sqlite", isolation_level=None)) as journal,
+            closing(sqlite3.connect(workspace.journal, isolation_level=None)) as journal,
             tqdm(total=count, desc="Reading images", unit="image", disable=None) as progress,
         ):
             journal.executescript(
@@ -76,12 +97,12 @@ def scan_source(source: Source, workspace: Path, *, instances: bool, workers: in
                 for task in tasks:
                     key = scanner.key(task)
                     row = journal.execute("SELECT image FROM done WHERE key=?", (key,)).fetchone()
-                    if row is None:
-                        yield (task.name, key), task
-                    else:
-                        scan.images.append(decoder.decode(row[0]))
+                    if row and scanner.is_intact(image := decoder.decode(row[0])):
+                        scan.images.append(image)
                         scan.resumed += 1
                         progress.update()
+                    else:
+                        yield (task.name, key), task
 
             for (name, key), outcome in _run(scanner, unfinished(), min(workers, count)):
                 if isinstance(outcome, UserError):
@@ -91,11 +112,12 @@ def scan_source(source: Source, workspace: Path, *, instances: bool, workers: in
                     scan.images.append(decoder.decode(outcome))
                 progress.update()
     except sqlite3.Error as error:
+        raise UserError(f"Could not use {workspace.journal}: {error}. Is the disk full?") from error
+    except BrokenProcessPool:
         raise UserError(
-            f"Could not keep the build's journal in {workspace}: {error}. "
-            "Free some space, or delete that folder, and run again."
-        ) from error
-    scan.images.sort(key=lambda image: image.file_name)
+            "A worker was killed, perhaps for lack of memory. Run again with fewer --workers."
+        ) from None
+    scan.drop_repeats()
     return scan
 
 

@@ -8,7 +8,6 @@ from adefs_d2.sources.records import Box, Split
 
 FORMAT_VERSION = 1
 ANNOTATIONS_FILE = "annotations.json"
-IMAGE_ROOT_FILE = "image_root.json"  # apart, so that the annotations do not depend on a location
 
 
 class Info(Struct):

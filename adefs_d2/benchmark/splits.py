@@ -1,6 +1,7 @@
 """Which classes are base, novel-val and novel-test, and which base regions validate."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from adefs_d2.benchmark.class_tables import read_class_column
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.seeds import generator
+from adefs_d2.sources import Source
 from adefs_d2.sources.published import PublishedFile
 from adefs_d2.sources.records import ClassInfo, Split
 
@@ -28,9 +30,15 @@ OBJECT_CLASSES = PublishedFile(
 )
 
 
-def read_paper_classes(folder: Path | None) -> tuple[dict[int, int], set[int]]:
-    """The authors' region count for each of the 482 classes, and their ids of all objects."""
-    return dict(json.loads(CLASS_COUNTS.read(folder))), set(json.loads(OBJECT_CLASSES.read(folder)))
+def published_split(
+    source: Source, novel_val: int | None, seed: int
+) -> tuple[dict[int, Split], set[int]]:
+    """The paper's split, whatever this copy holds, and the ids that it counts as objects."""
+    if source.dataset != "ade":
+        return source.published_split(), set()
+    counts = dict(json.loads(CLASS_COUNTS.read(source.options.paper_files)))
+    object_ids = set(json.loads(OBJECT_CLASSES.read(source.options.paper_files)))
+    return split_by_counts(counts, PAPER_BASE_MIN, PAPER_NOVEL_MIN, novel_val, seed), object_ids
 
 
 def split_by_counts(
@@ -50,10 +58,14 @@ def split_by_counts(
 def split_from_file(path: Path, classes: Iterable[ClassInfo]) -> dict[int, Split]:
     splits: dict[int, Split] = {}
     for class_id, text in read_class_column(path, "split", classes).items():
-        known = [split for split in SPLITS if split == text.lower().replace("-", "_")]
+        known = [split for split in SPLITS if split == re.sub(r"[\s-]+", "_", text.lower())]
         if not known:
-            raise UserError(f"{path}: the split {text!r} is not one of {', '.join(SPLITS)}.")
+            raise UserError(
+                f"{path}: the split {text!r} of class {class_id} is not one of {', '.join(SPLITS)}."
+            )
         splits[class_id] = known[0]
+    if "base" not in splits.values():
+        raise UserError(f"{path} puts no class of this dataset in the split 'base'.")
     return splits
 
 

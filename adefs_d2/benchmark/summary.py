@@ -40,7 +40,9 @@ def _kept(document: Document[Image, Annotation]) -> list[str]:
         f"{len(document.attribute_names)} attributes"
     )
     present = [item for item in document.categories if counts[item.id]]
-    lacking = {"a WordNet chain (see --senses)": [i.name for i in present if not i.wordnet]}
+    lacking = {}
+    if document.info.regions != "images" or any(item.wordnet for item in present):
+        lacking["a WordNet chain (see --senses)"] = [i.name for i in present if not i.wordnet]
     if all(image.attributes is None for image in document.images):
         lacking["attributes (see --attributes)"] = [i.name for i in present if not i.attributes]
     return lines + [

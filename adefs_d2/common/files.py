@@ -51,7 +51,7 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except OSError as error:
         raise UserError(f"Could not read {path}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not complete, valid JSON in UTF-8: {error}.") from error
 
 
@@ -92,11 +92,21 @@ def is_clutter(name: str) -> bool:
 
 def walk_files(folder: Path) -> Iterator[Path]:
     """Every file below `folder` in a fixed order, without clutter."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not is_clutter(name))
-        yield from (Path(parent, name) for name in sorted(names) if not is_clutter(name))
+    return _walk(folder, ())
+
+
+def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """Unlike os.walk, this fails on an unreadable folder and stops at a link that loops."""
+    if (real := folder.resolve()) in ancestors:
+        return
+    entries = sorted(
+        (entry.is_dir(), entry.name) for entry in os.scandir(folder) if not is_clutter(entry.name)
+    )
+    for is_folder, name in entries:
+        yield from _walk(folder / name, (*ancestors, real)) if is_folder else [folder / name]
 
 
 def safe_file_name(text: str) -> str:
     """One path component made from a user's text."""
-    return re.sub(r"[^\w.-]+", "_", text).strip(".")[:100] or "_"
+    name = re.sub(r"[^\w.-]+", "_", text).strip(".")
+    return name.encode()[:100].decode(errors="ignore") or "_"  # file systems count bytes

@@ -14,10 +14,11 @@ def read_table(path: Path, column: str) -> list[tuple[int, dict[str, str]]]:
 
     That line also settles the separator, which spreadsheets choose by locale.
     """
-    lines = read_text(path).splitlines(keepends=True)
+    lines = list(io.StringIO(read_text(path)))
     for number, line in enumerate(lines):
+        start = line[: csv.field_size_limit()]
         for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
             header = [cell.strip().lower() for cell in cells]
             if column in header and len(header) > 1 and not line.startswith("#"):
                 return _read_rows(path, lines, number + 1, header, delimiter)

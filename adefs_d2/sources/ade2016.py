@@ -6,6 +6,7 @@ import numpy as np
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import verified_size
+from adefs_d2.sources.ade2021 import Ade2021
 from adefs_d2.sources.ade_common import list_images, scene_name
 from adefs_d2.sources.base import Source, SourceOptions, Task, register_source
 from adefs_d2.sources.label_runs import LabelRuns, read_label_runs
@@ -13,6 +14,8 @@ from adefs_d2.sources.matlab import read_variable
 from adefs_d2.sources.records import ClassInfo, LabelledImage, Part
 
 INDEX = "index_ade20k.mat"
+INDEX_FIELDS = {"filename", "scene", "objectnames", "wordnet_synset"}
+MAX_PART_PIECES = 100_000  # more is noise, and each piece costs a step in Python
 
 
 @register_source
@@ -20,7 +23,11 @@ class Ade2016(Source):
     def __init__(self, root: Path, given: Path, options: SourceOptions) -> None:
         super().__init__(root, given, options)
         index = read_variable(root / INDEX, "index")
+        if not isinstance(index, dict) or not index.keys() >= INDEX_FIELDS:
+            raise UserError(f"{root / INDEX} is not the index of ADE20K's 2016 release.")
         self.dataset = "generated" if index.get("generated") else "ade"
+        if self.dataset == "generated":
+            self.attribute_table = root / "attributes.csv"
         self.classes = [
             ClassInfo(number, str(name), _chain(synsets))
             for number, (name, synsets) in enumerate(
@@ -28,6 +35,7 @@ class Ade2016(Source):
             )
         ]
         names, scenes = np.atleast_1d(index["filename"], index["scene"])
+        self._full_count = len(names)
         self._scenes = {
             Path(name).stem: scene_name(scene)
             for name, scene in zip(names, scenes, strict=True)
@@ -36,20 +44,26 @@ class Ade2016(Source):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        if (path / "images" / "ADE").is_dir():  # the 2021 release has this index too
-            return False
+        if Ade2021.recognises(path) or Ade2021.recognises(path / "images"):
+            return False  # the 2021 release has this index too
         return (path / INDEX).is_file() or any(path.glob("images/*/?/*/ADE_*_seg.png"))
 
     def tasks(self) -> tuple[list[Task], int]:
         folder = self.root / "images" if self.given == self.root else self.given
-        tasks = list_images(self.root, folder, ["_seg.png", "_parts_1.png"])
+        tasks = list_images(self.root, [folder], ["_seg.png", "_parts_1.png"])
+        if len(tasks) < self._full_count:
+            self.notes.append(
+                f"Partial copy: {len(tasks):,} of the {self._full_count:,} images in {INDEX}."
+            )
         return tasks, len(tasks)
 
     def read(self, task: Task) -> LabelledImage:
         photograph, label_file, parts_file = task.files
         size = verified_size(photograph)
         labels = self._read_labels(label_file, size)
-        parts = _parts(self._read_labels(parts_file, size), labels) if parts_file.exists() else []
+        parts = []
+        if parts_file.exists():
+            parts = _parts(self._read_labels(parts_file, size), labels, parts_file)
         scene = self._scenes.get(photograph.stem, "")
         return LabelledImage(task.name, *size, scene, label_map=labels, parts=parts)
 
@@ -65,9 +79,11 @@ def _chain(synsets: object) -> list[str]:
     return [concept.strip(" .") for concept in reversed(concepts) if concept.strip(" .")]
 
 
-def _parts(parts: LabelRuns, objects: LabelRuns) -> list[Part]:
+def _parts(parts: LabelRuns, objects: LabelRuns, path: Path) -> list[Part]:
     """Each part belongs to the class under most of it: the order in `_atr.txt` is unreliable."""
     order, first, boxes = parts.group(parts.components())
+    if len(first) > MAX_PART_PIECES:
+        raise UserError(f"{path} has {len(first):,} pieces; the limit is {MAX_PART_PIECES:,}.")
     owners = objects.class_ids[objects.run_at((parts.starts + parts.ends) // 2)]
     lengths = parts.ends - parts.starts
     return [

@@ -5,10 +5,20 @@ from pathlib import Path
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import verified_size
-from adefs_d2.sources.ade_common import as_list, classes_of, list_images, parts_of, scene_name
+from adefs_d2.sources.ade_common import (
+    LABEL_FAULTS,
+    as_list,
+    classes_of,
+    list_images,
+    parts_of,
+    scene_name,
+)
 from adefs_d2.sources.base import Source, Task, register_source
 from adefs_d2.sources.label_runs import read_label_runs
 from adefs_d2.sources.records import LabelledImage
+
+LEVELS = ("images", "ADE")
+SUBSETS = ("training", "validation")
 
 
 @register_source
@@ -17,11 +27,17 @@ class Ade2021(Source):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        return (path / "images" / "ADE").is_dir()
+        # Copies of `training` and `validation` alone count too, but not within the full layout.
+        bare = path.parts[-2:] != LEVELS and any(
+            any((path / subset).glob("*/*/ADE_*.json")) for subset in SUBSETS
+        )
+        return bare or path.joinpath(*LEVELS).is_dir()
 
     def tasks(self) -> tuple[list[Task], int]:
-        folder = self.root / "images" if self.given == self.root else self.given
-        tasks = list_images(self.root, folder, ["_seg.png", ".json"])
+        top = self.root.joinpath(*LEVELS)
+        whole = [top] if top.is_dir() else [self.root / subset for subset in SUBSETS]
+        folders = whole if self.given == self.root else [self.given]
+        tasks = list_images(self.root, folders, ["_seg.png", ".json"])
         return tasks, len(tasks)
 
     def read(self, task: Task) -> LabelledImage:
@@ -35,7 +51,7 @@ class Ade2021(Source):
             classes, parts = classes_of(objects), parts_of(objects, "ispartof")
         except FileNotFoundError:
             raise UserError(f"{json_file} is missing.") from None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, *LABEL_FAULTS) as error:
             raise UserError(f"{json_file} is damaged: {error!r}.") from error
         return LabelledImage(
             task.name,

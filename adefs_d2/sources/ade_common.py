@@ -9,18 +9,25 @@ from adefs_d2.common.files import walk_files
 from adefs_d2.sources.base import Task
 from adefs_d2.sources.records import ClassInfo, Part
 
+# What objects of the wrong shape raise in `classes_of` and `parts_of`.
+LABEL_FAULTS = (ValueError, KeyError, TypeError, AttributeError, OverflowError)
 
-def list_images(root: Path, folder: Path, companions: Iterable[str]) -> list[Task]:
+
+def list_images(root: Path, folders: list[Path], companions: list[str]) -> list[Task]:
     """A task for each image, with its label files. A file that is absent fails when read."""
     photographs: dict[Path, Path] = {}
-    for path in walk_files(folder):
+    for path in (path for folder in folders if folder.is_dir() for path in walk_files(folder)):
         if path.name.endswith("_seg.png"):
             stem = path.with_name(path.name.removesuffix("_seg.png"))
             photographs.setdefault(stem, stem.with_name(f"{stem.name}.jpg"))
         elif path.suffix.lower() in (".jpg", ".jpeg"):
             photographs[path.with_suffix("")] = path
     if not photographs:
-        raise UserError(f"{folder} has no ADE20K images (.jpg beside _seg.png).")
+        raise UserError(f"{folders[0]} has no ADE20K images (.jpg beside _seg.png).")
+    by_name: dict[str, Path] = {}
+    for stem in photographs:
+        if (first := by_name.setdefault(stem.name, stem)) != stem:
+            raise UserError(f"{stem.name} is in both {first.parent} and {stem.parent}. Keep one.")
     return [
         Task(
             photograph.relative_to(root).as_posix(),
@@ -43,7 +50,9 @@ def classes_of(objects: Iterable[Mapping[str, Any]]) -> list[ClassInfo]:
     classes = {}
     for item in objects:
         chain = [str(concept) for concept in as_list(item.get("hypernym"))[::-1] if concept]
-        classes[int(item["name_ndx"])] = ClassInfo(int(item["name_ndx"]), item["name"], chain)
+        classes[int(item["name_ndx"])] = ClassInfo(
+            int(item["name_ndx"]), item["name"].strip(), chain
+        )
     return list(classes.values())
 
 

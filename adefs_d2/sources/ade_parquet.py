@@ -8,7 +8,7 @@ from typing import Any
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import is_clutter
 from adefs_d2.common.images import verified_size
-from adefs_d2.sources.ade_common import classes_of, parts_of, scene_name
+from adefs_d2.sources.ade_common import LABEL_FAULTS, classes_of, parts_of, scene_name
 from adefs_d2.sources.base import Source, SourceOptions, Task, register_source
 from adefs_d2.sources.label_runs import read_label_runs
 from adefs_d2.sources.records import LabelledImage
@@ -35,6 +35,8 @@ class AdeParquet(Source):
             with _open_shard(shard) as table:
                 if absent := set(COLUMNS) - set(table.schema_arrow.names):
                     raise UserError(f"{shard} is not ADE20K: it has no column {min(absent)!r}.")
+                if not _has_documented_types(table.schema_arrow):
+                    raise UserError(f"{shard} is not laid out like the copy 1aurent/ADE20K.")
                 count += table.metadata.num_rows
         return self._stream(), count
 
@@ -42,7 +44,8 @@ class AdeParquet(Source):
         for shard in _shards(self.root):
             with _open_shard(shard) as table:
                 for batch in table.iter_batches(batch_size=16, columns=COLUMNS):
-                    yield from (Task(row["filename"], (shard,), row) for row in batch.to_pylist())
+                    for row in batch.to_pylist():
+                        yield Task(row["filename"] or "unnamed.jpg", (shard,), row)
 
     def read(self, task: Task) -> LabelledImage:
         row, name = task.payload, f"{task.name} in {task.files[0]}"
@@ -51,16 +54,25 @@ class AdeParquet(Source):
         if not content or not any(label_maps[:1]):
             raise UserError(f"{name} lacks its image or its label map.")
         size, objects = verified_size(content, name), row["objects"] or []
+        try:
+            classes, parts = classes_of(objects), parts_of(objects, "is_part_of")
+        except LABEL_FAULTS as error:
+            raise UserError(f"The objects of {name} are damaged: {error!r}.") from error
         return LabelledImage(
             task.name,
             *size,
             scene_name(row["scene"]),
             # The label maps of the parts follow that of the objects.
             label_map=read_label_runs(label_maps[0], f"The label map of {name}", size),
-            parts=parts_of(objects, "is_part_of"),
-            classes=classes_of(objects),
+            parts=parts,
+            classes=classes,
             content=content,
         )
+
+
+def _has_documented_types(schema: Any) -> bool:
+    image, label_maps = (str(schema.field(name).type) for name in ("image", "segmentations"))
+    return image.startswith("struct<") and "list<" in label_maps and "struct<" in label_maps
 
 
 def _shards(path: Path) -> list[Path]:

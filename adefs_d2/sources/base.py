@@ -36,8 +36,9 @@ class Source(ABC):
         """`root` is what `recognises` accepted; `given` is `root` or the part of it to read."""
         self.root, self.given, self.options = root, given, options
         self.image_root: Path | None = root  # None if the images are embedded
-        self.classes: list[ClassInfo] = []
+        self.classes: list[ClassInfo] = []  # all of them, or none if the images name them
         self.attribute_names: list[str] = []
+        self.attribute_table: Path | None = None  # a CSV that comes with the dataset
         self.notes: list[str] = []  # what the copy lacks, for the user
 
     @classmethod

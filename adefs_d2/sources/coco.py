@@ -28,7 +28,7 @@ class Coco(Source):
         ]
         annotations = content.annotations_by_image()
         self._tasks = [
-            Task(image.path, (folder / image.path, root), (image, annotations[image.id]))
+            Task(image.path, (folder / image.path,), (image, annotations[image.id]))
             for image in content.images
         ]
 
@@ -62,17 +62,19 @@ def _segment(annotation: CocoAnnotation, size: tuple[int, int], path: Path) -> S
 def _mask(annotation: CocoAnnotation, size: tuple[int, int], path: Path) -> dict | None:
     """Checked here, because pycocotools' C code trusts lengths and coordinates."""
     shapes = annotation.segmentation
-    if not shapes:
+    if not shapes or (isinstance(shapes, CocoRle) and not shapes.counts):
         return None
     fault = f"Annotation {annotation.id} of {path} has a segmentation that does not fit the image."
     if isinstance(shapes, CocoRle):
         counts = shapes.counts
         lengths = decode_counts(counts) if isinstance(counts, str) else np.array(counts, np.int64)
-        if shapes.size != size or lengths.sum() != size[0] * size[1] or lengths.min() < 0:
+        if shapes.size != size or sum(lengths.tolist()) != size[0] * size[1] or lengths.min() < 0:
             raise UserError(fault)
         return coco_mask.frPyObjects({"counts": lengths, "size": size}, *size)
     # Some tools write a single polygon without the list around it.
     outlines = [shape for shape in shapes if isinstance(shape, list)] or [shapes]
+    if len(outlines) > 2 and all(len(outline) == 2 for outline in outlines):
+        raise UserError(f"{fault} Write a polygon as [x1, y1, x2, y2, ...], not as pairs.")
     polygons = [np.array(outline, float) for outline in outlines if len(outline) >= 6]
     if any(len(points) % 2 or not (abs(points) <= 4 * max(size)).all() for points in polygons):
         raise UserError(fault)

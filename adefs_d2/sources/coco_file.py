@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,8 @@ from msgspec import Struct
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import read_json
 from adefs_d2.sources.records import Box
+
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class CocoImage(Struct):
@@ -35,8 +38,8 @@ class CocoImage(Struct):
 
 
 class CocoRle(Struct):
-    size: tuple[int, int]
-    counts: str | list[int]
+    size: tuple[int, int] = (0, 0)  # some tools write {} for no mask
+    counts: str | list[Int64] = ""
 
 
 class CocoAnnotation(Struct):
@@ -57,18 +60,18 @@ class CocoAnnotation(Struct):
                 f"Annotation {self.id} of {path} has the bbox {self.bbox}, which looks like "
                 "fractions of the image. COCO boxes are in pixels."
             )
-        left, top = max(0, math.floor(x)), max(0, math.floor(y))
-        right, bottom = min(size[1], math.ceil(x + width)), min(size[0], math.ceil(y + height))
+        right, bottom = min(size[1], x + width), min(size[0], y + height)
         if min(width, height) < 0 or x >= size[1] or y >= size[0] or min(right, bottom) <= 0:
             raise UserError(
                 f"Annotation {self.id} of {path} has the bbox {self.bbox}, which is inverted or "
                 f"outside the {size[1]}x{size[0]} image."
             )
-        return left, top, max(1, right - left), max(1, bottom - top)
+        left, top = max(0, math.floor(x)), max(0, math.floor(y))
+        return left, top, max(1, math.ceil(right) - left), max(1, math.ceil(bottom) - top)
 
 
 class CocoCategory(Struct):
-    id: int
+    id: Int64
     name: str
     synset: str | None = None
 
@@ -116,7 +119,7 @@ def read_coco_file(path: Path, *, labelled: bool = True) -> CocoFile:
 def find_image_folder(path: Path, content: CocoFile, given: Path | None) -> Path:
     """The folder that the file names start from: `given`, or the usual places near the file."""
     near = [path.parent, path.parent.parent]
-    subfolders = ["", "images", path.stem.split("_")[-1]]
+    subfolders = ["", "images", "coco", path.stem.split("_")[-1]]
     folders = [given] if given else [folder / name for folder in near for name in subfolders]
     names = [image.path for image in content.images[:: len(content.images) // 50 + 1]]
     hits = {folder: sum((folder / name).is_file() for name in names) for folder in folders}

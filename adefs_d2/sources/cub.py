@@ -28,6 +28,8 @@ class Cub(WholeImageSource):
         boxes_file = root / "bounding_boxes.txt"
         boxes = _by_id(boxes_file) if options.box_crop or boxes_file.exists() else None
         try:
+            if labels.keys() != paths.keys() or not names.keys() >= set(map(int, labels.values())):
+                raise ValueError("images.txt, classes.txt and image_class_labels.txt disagree")
             by_class = None if options.image_attributes else self._class_attributes()
             by_image = self._image_attributes(max(paths)) if options.image_attributes else None
             self.classes = [
@@ -56,6 +58,8 @@ class Cub(WholeImageSource):
     def _class_attributes(self) -> list[list[float]]:
         text = read_text(self.root / "attributes" / "class_attribute_labels_continuous.txt")
         percentages = np.loadtxt(text.splitlines(), ndmin=2)
+        if not ((percentages >= 0) & (percentages <= 100)).all():
+            raise ValueError("class_attribute_labels_continuous.txt has other than percentages")
         return (percentages.reshape(len(percentages), len(self.attribute_names)) / 100).tolist()
 
     def _image_attributes(self, image_count: int) -> list[list[float]]:

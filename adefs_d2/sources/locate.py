@@ -13,11 +13,13 @@ SEARCH_DEPTH = 3
 def open_source(path: Path, options: SourceOptions) -> Source:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    path = path.resolve()
+    # A linked file keeps its name: Hugging Face's cache links shards to files with no suffix.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     for root in (path, *path.parents):
-        for root_found, reader in _recognised([root]):
+        for _, reader in _recognised([root]):
             if root == path or (reader.found_from_inside and path.is_dir()):
-                return reader(root_found, path, options)
+                return reader(root, path, options)
+        _refuse_challenge_data([root])
     level = [path]
     for _ in range(SEARCH_DEPTH):
         level = [
@@ -33,20 +35,23 @@ def open_source(path: Path, options: SourceOptions) -> Source:
             raise UserError(f"{path} holds several datasets: {names}. Name one of them.")
         for root, reader in found:
             return reader(root, root, options)
+        _refuse_challenge_data(level)
     raise UserError(
         f"{path} is not ADE20K (2016, 2021 or Parquet), a COCO or LVIS JSON file, CUB-200-2011 or "
-        "SUN Attributes. datasets/README.md shows the layouts."
+        "SUN Attributes. Unpack an archive first. datasets/README.md shows the layouts."
     )
 
 
 def _recognised(paths: Iterable[Path]) -> list[tuple[Path, type[Source]]]:
-    found = []
+    readers = ((path, next((s for s in SOURCES if s.recognises(path)), None)) for path in paths)
+    return [(path, reader) for path, reader in readers if reader]
+
+
+def _refuse_challenge_data(paths: Iterable[Path]) -> None:
     for path in paths:
-        if path.name == "ADEChallengeData2016" or (path / "objectInfo150.txt").exists():
+        if path.stem == "ADEChallengeData2016" or (path / "objectInfo150.txt").exists():
             raise UserError(
                 f"{path} is ADEChallengeData2016, the 150-class scene parsing set. It lacks the "
                 "rare classes and the parts. Use the full ADE20K: the 2016 or 2021 release, or "
                 "the Parquet copy."
             )
-        found += [(path, reader) for reader in SOURCES if reader.recognises(path)][:1]
-    return found

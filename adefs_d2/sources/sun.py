@@ -43,6 +43,8 @@ class Sun(WholeImageSource):
         labels = read_variable(tables / "attributeLabels_continuous.mat", "labels_cv")
         if np.shape(labels) != (len(paths), len(names)):
             raise UserError(f"The files in {tables} differ in their numbers of rows or attributes.")
+        if not ((labels >= 0) & (labels <= 1)).all():
+            raise UserError(f"The labels in {tables} must lie between 0 and 1.")
         # <letter>/<class>[/<subclass>]/sun_*.jpg
         class_names = ["_".join(PurePosixPath(path).parts[1:-1]) for path in paths]
         ids = {name: number for number, name in enumerate(sorted(set(class_names)), start=1)}
