@@ -66,13 +66,22 @@ class RelationHead(nn.Module):
         )
         self.hidden, self.output = nn.Linear(width, 8), nn.Linear(8, 1)
 
-    def forward(self, support: Tensor, query: Tensor) -> Tensor:
-        episodes, ways, queries = *support.shape[:2], query.shape[1]
-        classes = self.on_class(support.mean(dim=2).reshape(-1, *self.shape))
-        examples = self.on_query(query.reshape(-1, *self.shape))
-        pairs = classes.unflatten(0, (episodes, 1, ways)) + examples.unflatten(0, (episodes, -1, 1))
+    def halves(self, support: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+        """Each embedding's term of the first convolution, which evaluation computes once."""
+
+        def convolved(layer: nn.Module, rows: Tensor) -> Tensor:
+            return layer(rows.reshape(-1, *self.shape)).unflatten(0, rows.shape[:-1])
+
+        return convolved(self.on_class, support), convolved(self.on_query, query)
+
+    def from_halves(self, classes: Tensor, queries: Tensor) -> Tensor:
+        """`classes` is (E, ways, width, h, w), and `queries` is (E, Q, width, h, w)."""
+        pairs = classes[:, None] + queries[:, :, None]
         hidden = F.leaky_relu(self.hidden(self.compare(pairs.flatten(0, 2))))
-        return self.output(hidden).view(episodes, queries, ways)
+        return self.output(hidden).view(pairs.shape[:3])
+
+    def forward(self, support: Tensor, query: Tensor) -> Tensor:
+        return self.from_halves(*self.halves(support.mean(dim=2), query))
 
 
 METRIC_HEADS = {
