@@ -64,7 +64,7 @@ def browse(
     cards = []
     for position in tqdm(images.tolist(), desc="Drawing", leave=False, disable=None):
         image, rows = benchmark.images[position], benchmark.regions_of_image(position)
-        shown = _regions(benchmark, rows[chosen[rows]])
+        shown = regions_at(benchmark, rows[chosen[rows]])
         picture = side_by_side(draw_panels(benchmark, position, shown, size))
         file = f"pictures/image_{position:06}.jpg"
         save_picture(output / file, picture)
@@ -118,7 +118,7 @@ def _find_class(benchmark: Benchmark, text: str) -> list[int]:
     return known[key]
 
 
-def _regions(benchmark: Benchmark, rows: np.ndarray) -> list[Region]:
+def regions_at(benchmark: Benchmark, rows: np.ndarray) -> list[Region]:
     """The largest first, so that small ones are drawn over them."""
     regions = [
         Region(benchmark.annotations[row], benchmark.categories[category].name, SUBSETS[subset])
@@ -142,7 +142,7 @@ def draw_panels(
     image = benchmark.images[position]
     canvas = _Canvas(benchmark.image_path(image), image, size)
     panels = [canvas.regions(shown), canvas.crop_boxes(shown)]
-    everything = _regions(benchmark, benchmark.regions_of_image(position))
+    everything = regions_at(benchmark, benchmark.regions_of_image(position))
     masked = [region for region in everything if region.annotation.segmentation]
     if masked or image.stuff:
         stuff_names = {item.id: item.name for item in benchmark.stuff_categories}
@@ -180,8 +180,7 @@ class _Canvas:
     def regions(self, shown: Sequence[Region]) -> Image.Image:
         labels = self._paint([region.annotation.segmentation for region in shown])
         colours = [SUBSET_COLOURS[region.subset] for region in shown]
-        outline = borders(labels)
-        opacity = np.where(outline, np.uint8(255), np.uint8(55) * (labels > 0))
+        opacity = np.where(borders(labels), np.uint8(255), np.uint8(55) * (labels > 0))
         tint = _coloured(labels, [WHITE, *colours])
         panel = Panel(Image.composite(tint, self.photo, Image.fromarray(opacity)))
         for region, colour in zip(shown, colours, strict=True):
@@ -211,9 +210,8 @@ class _Canvas:
         colours = [class_colour(item.annotation.category_id) for item in objects]
         masks = [item.annotation.segmentation for item in objects]
         labels = self._paint([*(item.segmentation for item in stuff), self.image.ignore, *masks])
-        outline = len(stuff) + len(objects) + 2
-        outlined = np.where(borders(labels) & (labels > len(stuff) + 1), outline, labels)
-        panel = Panel(_coloured(outlined, [UNLABELLED, *stuff_colours, IGNORED, *colours, WHITE]))
+        outlined = labels * ~borders(labels)
+        panel = Panel(_coloured(outlined, [UNLABELLED, *stuff_colours, IGNORED, *colours]))
         step = 6
         for number, (item, colour) in enumerate(zip(stuff, stuff_colours, strict=True), start=1):
             inside = np.pad(labels[::step, ::step] == number, 1)
