@@ -1,0 +1,120 @@
+"""Writes the report: one self-contained page, the same in Markdown, and its figures as CSV."""
+
+import base64
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+
+from adefs_d2 import __version__
+from adefs_d2.common.files import write_bytes
+from adefs_d2.common.tables import write_table
+from adefs_d2.report.charts import comparison_chart
+from adefs_d2.report.comparisons import (
+    FROM_CONTROL,
+    FROM_REFERENCE,
+    Comparison,
+    Line,
+    heading,
+    other_comparisons,
+    published_comparison,
+)
+from adefs_d2.report.examples import gather_examples
+from adefs_d2.report.published import parse_column
+from adefs_d2.report.runs import Result, Run, find_runs
+
+logger = logging.getLogger(__name__)
+RESULT_FIELDS = [f for f in Result.__struct_fields__ if f not in ("top1_by_trial", "confusions")]
+CELL_FIELDS = ["table", "group", "row", "metric", "shots", "ours", "ci95", "seeds"]
+CELL_FIELDS += ["paper", "paper_ci95", "marks", "changed_settings"]
+
+
+def write_report(
+    places: Sequence[Path],
+    output: Path,
+    benchmarks: Sequence[Path] = (),
+    images: Path | None = None,
+) -> Path:
+    """The page's path. `benchmarks` and `images` say where those are, if they have moved."""
+    found = find_runs(places)
+    comparisons = [*map(published_comparison, found.tables), *other_comparisons(found.others)]
+    examples = gather_examples(found.runs, benchmarks, images)
+    for reason in (reason for section in examples for reason in section.missing):
+        logger.warning("Some pictures are left out. %s", reason)
+    content = {
+        "version": __version__,
+        "runs": found.runs,
+        "marks": list(dict.fromkeys(mark for run in found.runs for mark in run.marks)),
+        "comparisons": comparisons,
+        "examples": examples,
+    }
+    for name in ("report.html", "report.md"):
+        text = _environment(name).get_template(f"{name}.j2").render(content)
+        write_bytes(output / name, text.encode(errors="replace"))
+    write_table(output / "report.csv", CELL_FIELDS, _cells(comparisons))
+    run_fields = ["run", "dataset", "seed", *RESULT_FIELDS, "marks"]
+    write_table(output / "runs.csv", run_fields, _results(found.runs))
+    return output / "report.html"
+
+
+def _environment(name: str) -> jinja2.Environment:
+    is_page = name.endswith(".html")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("adefs_d2.report"),
+        autoescape=is_page,
+        finalize=None if is_page else markdown_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"heading": heading, "chart": comparison_chart, "data_url": _data_url}
+    environment.filters["role"] = _role
+    environment.tests["difference"] = lambda key: key.startswith((FROM_REFERENCE, FROM_CONTROL))
+    return environment
+
+
+def _role(line: Line, column: str) -> str:
+    """What a line says in a column of differences from itself."""
+    if column.startswith(FROM_CONTROL):
+        return "control" * line.is_control
+    return "reference" * (line.is_reference and column.startswith(FROM_REFERENCE))
+
+
+def markdown_text(value: object) -> str:
+    """On one line, and with nothing that Markdown would read as a tag, link, formula or cell."""
+    text = re.sub(r"[\r\n]+", " ", str(value))
+    return re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _cells(comparisons: list[Comparison]) -> Iterator[list[object]]:
+    for table in comparisons:
+        for line in table.lines:
+            for column in table.columns:
+                ours, paper = line.ours.get(column), line.paper.get(column)
+                if ours or paper:
+                    metric, shots = parse_column(column)
+                    yield [
+                        *(table.title, line.group, line.label, metric, shots or None),
+                        *map(_rounded, (ours.mean, ours.ci95, ours.seeds) if ours else [None] * 3),
+                        *((paper.mean, paper.ci95) if paper else [None] * 2),
+                        "; ".join(table.marks + line.marks),
+                        "; ".join(table.changes),
+                    ]
+
+
+def _results(runs: list[Run]) -> Iterator[list[object]]:
+    for run in runs:
+        for row in run.results:
+            values = [_rounded(getattr(row, name)) for name in RESULT_FIELDS]
+            yield [run.name, run.benchmark.dataset, run.seed, *values, "; ".join(run.marks)]
+
+
+def _rounded(value: object) -> object:
+    return round(value, 3) if isinstance(value, float) else value

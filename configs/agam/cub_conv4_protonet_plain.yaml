@@ -1,0 +1,5 @@
+# A prototypical network with Conv-4, for CUB, without AGAM.
+_BASE_: cub_conv4_protonet.yaml
+MODEL:
+  AGAM: {ENABLED: False}
+OUTPUT_DIR: output/cub_conv4_protonet_plain

@@ -1,0 +1,5 @@
+# A relation network with ResNet-12, for CUB, without AGAM.
+_BASE_: cub_resnet12_relationnet.yaml
+MODEL:
+  AGAM: {ENABLED: False}
+OUTPUT_DIR: output/cub_resnet12_relationnet_plain

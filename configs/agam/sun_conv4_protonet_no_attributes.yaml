@@ -1,0 +1,5 @@
+# The control: AGAM's self-guided attention for support and queries alike, with no attributes.
+_BASE_: sun_conv4_protonet.yaml
+MODEL:
+  AGAM: {USE_ATTRIBUTES: False}
+OUTPUT_DIR: output/sun_conv4_protonet_no_attributes

@@ -1,0 +1,5 @@
+# A relation network with Conv-4, for SUN, without AGAM.
+_BASE_: sun_conv4_relationnet.yaml
+MODEL:
+  AGAM: {ENABLED: False}
+OUTPUT_DIR: output/sun_conv4_relationnet_plain

@@ -1,0 +1,6 @@
+# Table 4, +Seg+Attr: one classifier for the base and novel classes together.
+_BASE_: fcn_attributes_R18.yaml
+FEWSHOT:
+  CLASSIFIERS: [linear]
+  ALL_CLASSES: True
+OUTPUT_DIR: output/all_classes_fcn_attributes_R18

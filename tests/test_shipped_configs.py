@@ -1,0 +1,73 @@
+import json
+from collections import Counter
+
+import pytest
+
+from adefs_d2.benchmark.build import BuildOptions, build_benchmark
+from adefs_d2.config import config_from_settings, load_config, settings_of
+from adefs_d2.config.checks import is_episodic
+from adefs_d2.config.files import SHIPPED, read_config
+from adefs_d2.engine.curriculum import train
+from adefs_d2.engine.evaluate import finetune_and_evaluate
+from adefs_d2.scenes import generate_scenes
+
+CONFIGS = sorted(path.relative_to(SHIPPED).as_posix() for path in SHIPPED.rglob("*.yaml"))
+# Sizes and counts only: what a config is about stays as it is.
+SMALL = {
+    "MODEL.DEVICE": "cpu",
+    "DATALOADER.NUM_WORKERS": 0,
+    "DATASETS.MAX_PER_CLASS": 3,
+    "INPUT.MIN_SIZE_TRAIN": [32],
+    "INPUT.MIN_SIZE_TEST": 32,
+    "INPUT.REGION.SIZE": 32,
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 4,
+    "MODEL.TIMM.PRETRAINED": False,
+    "SUPERVISION.MASK.WIDTH": 4,
+    "SOLVER.MAX_ITER": 1,
+    "SOLVER.WARMUP_ITERS": -1,
+    "SOLVER.IMS_PER_BATCH": 2,
+    "EPISODES.WAYS": 2,
+    "EPISODES.QUERIES": 1,
+    "EPISODES.PER_BATCH": 1,
+    "FEWSHOT.HOOK": False,
+    "FEWSHOT.SPLITS": ["novel_test"],
+    "FEWSHOT.SHOTS": [1],
+    "FEWSHOT.TRIALS": 1,
+    "FEWSHOT.TUNE": False,
+    "FEWSHOT.BASE_PER_CLASS": 2,
+    "FEWSHOT.LEARNING_STEPS": 1,
+}
+
+
+@pytest.fixture(scope="module")
+def small_benchmark(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    generate_scenes(folder / "scenes", images=30)
+    options = BuildOptions(base_min=5, novel_min=3, novel_val=0, workers=1)
+    build_benchmark(folder / "scenes", folder / "benchmark", options)
+    return folder / "benchmark"
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_config_trains_and_evaluates(name, small_benchmark, tmp_path):
+    shipped = load_config(SHIPPED / name)
+    settings = settings_of(shipped) | SMALL
+    settings |= {"DATASETS.ROOT": str(small_benchmark), "OUTPUT_DIR": str(tmp_path)}
+    settings["EPISODES.TEST_COUNT"] = min(shipped.EPISODES.TEST_COUNT, 2)
+    if timm_name := shipped.MODEL.TIMM.NAME:
+        settings["MODEL.TIMM.NAME"] = "test_vit" if "vit" in timm_name else "test_resnet"
+    train(config_from_settings(settings))
+    weights = {"MODEL.WEIGHTS": str(tmp_path / "model_final.pth")}
+    finetune_and_evaluate(config_from_settings(settings | weights))
+
+    rows = json.loads((tmp_path / "fewshot.json").read_text())["results"]
+    expected = {*shipped.FEWSHOT.CLASSIFIERS, *[shipped.EPISODES.HEAD] * is_episodic(shipped)}
+    assert expected <= {row["classifier"] for row in rows}
+    assert any(row["protocol"] == "all_classes" for row in rows) == shipped.FEWSHOT.ALL_CLASSES
+    assert all(0 <= row["top1"] <= row["top5"] <= 100 for row in rows)
+
+
+def test_each_config_has_an_output_folder_of_its_own():
+    names = [name for name in CONFIGS if not name.startswith("demo/")]
+    folders = Counter(read_config(SHIPPED / name).get("OUTPUT_DIR") for name in names)
+    assert [folder for folder, count in folders.items() if count > 1] == []
