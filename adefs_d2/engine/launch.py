@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -101,6 +102,7 @@ def _child(
 def _join_and_work(
     local_rank: int, work: Callable[[], object], cluster: Cluster, on_gpu: bool
 ) -> None:
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # in Detectron2's all_gather
     if on_gpu:
         torch.cuda.set_device(local_rank)
     distributed.init_process_group(
