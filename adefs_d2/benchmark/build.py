@@ -80,6 +80,6 @@ def _all_classes(source: Source, scan: Scan) -> dict[int, ClassInfo]:
     classes = {item.id: item for item in source.classes}
     for image in scan.images:
         for item in image.classes:
-            if item.id not in classes or (item.chain and not classes[item.id].chain):
+            if item.id not in classes or len(item.chain) > len(classes[item.id].chain):
                 classes[item.id] = item
     return classes

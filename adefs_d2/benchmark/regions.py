@@ -36,8 +36,9 @@ def find_regions(image: LabelledImage, *, instances: bool) -> LabelledImage:
 
 def _cut(image: LabelledImage, labels: LabelRuns, instances: bool) -> list[Segment]:
     numbers = labels.annotated_instances() if instances else labels.components()
-    large = is_large_enough(labels.group(numbers)[2], labels.height, labels.width)
-    _check_count(int(large.sum()), image)
+    order, first, boxes = labels.group(numbers)
+    large = is_large_enough(boxes, labels.height, labels.width)
+    _check_count(int(np.count_nonzero(labels.class_ids[order[first[large]]])), image)
     # The slivers of a class become one segment, so that noise cannot make millions.
     order, first, boxes = labels.group(
         np.where(large[numbers], numbers, len(large) + labels.class_ids)

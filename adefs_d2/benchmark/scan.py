@@ -49,6 +49,8 @@ class _Scanner:
     instances: bool
 
     def __call__(self, task: Task) -> Outcome:
+        if task.name != task.name.encode(errors="replace").decode():
+            raise UserError(f"The name {task.name!r} is not UTF-8, which JSON needs. Rename it.")
         try:
             image = find_regions(self.source.read(task), instances=self.instances)
         except UserError as error:

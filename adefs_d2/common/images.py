@@ -42,8 +42,11 @@ def open_image(source: Path | bytes, name: object = None) -> Iterator[Image.Imag
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """(height, width) after the EXIF rotation."""
-    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return image.size if turned else image.size[::-1]
+    tags, (width, height) = image.getexif(), image.size
+    if image.format == "TIFF":  # newer Pillows turn this format's `size` themselves
+        width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+    turned = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (width, height) if turned else (height, width)
 
 
 def verified_size(source: Path | bytes, name: object = None) -> tuple[int, int]:

@@ -72,7 +72,7 @@ def _mask(annotation: CocoAnnotation, size: tuple[int, int], path: Path) -> dict
             raise UserError(fault)
         return coco_mask.frPyObjects({"counts": lengths, "size": size}, *size)
     # Some tools write a single polygon without the list around it.
-    outlines = [shape for shape in shapes if isinstance(shape, list)] or [shapes]
+    outlines: list[list] = [shape for shape in shapes if isinstance(shape, list)] or [shapes]
     if len(outlines) > 2 and all(len(outline) == 2 for outline in outlines):
         raise UserError(f"{fault} Write a polygon as [x1, y1, x2, y2, ...], not as pairs.")
     polygons = [np.array(outline, float) for outline in outlines if len(outline) >= 6]

@@ -94,15 +94,16 @@ def read_coco_file(path: Path, *, labelled: bool = True) -> CocoFile:
         content = msgspec.convert(read_json(path), CocoFile, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path} is not in COCO's format: {error}.") from error
-    for kind, keys in {
+    identifiers: dict[str, list] = {
         "image ids": [image.id for image in content.images],
         "image files": [image.path for image in content.images],
         "category ids": [category.id for category in content.categories],
         "annotation ids": [item.id for item in content.annotations if item.id is not None],
-    }.items():
+    }
+    for kind, keys in identifiers.items():
         if repeated := [key for key, count in Counter(keys).items() if count > 1]:
             raise UserError(f"{path} has duplicate {kind}: {some_of(map(repr, repeated))}.")
-    references: dict[str, set[int | None]] = {
+    references: dict[str, set] = {
         "image": {item.image_id for item in content.annotations}
         - {image.id for image in content.images},
         "category": {item.category_id for item in content.annotations if labelled}

@@ -1,0 +1,47 @@
+import errno
+import multiprocessing
+import os
+
+import pytest
+
+from adefs_d2.common import files
+from adefs_d2.common.errors import UserError
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    files.write_bytes(path := tmp_path / "a", b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(UserError, match=r"Could not write .*a: No space"):
+        files.write_bytes(path, b"new")
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
+
+
+def test_a_second_process_is_kept_out(tmp_path):
+    def expect_refusal():
+        with pytest.raises(UserError, match="Another process"), files.exclusive(tmp_path):
+            pass
+
+    with files.exclusive(tmp_path):
+        (other := multiprocessing.get_context("fork").Process(target=expect_refusal)).start()
+        other.join()
+    assert other.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    "text", ["<b>", "=1+1", "a$_$", "../x", "..", "", "/", "a\0b", "椅" * 200], ids=range(9)
+)
+def test_any_text_gives_one_visible_file(tmp_path, text):
+    files.write_bytes(tmp_path / files.safe_file_name(text), b"")
+    [path] = tmp_path.iterdir()
+    assert path.is_file() and not path.name.startswith(".")
+
+
+def test_walking_follows_links_but_not_loops(tmp_path):
+    for name in ("root/b", "root/a/c", "root/.hidden", "root/__MACOSX/d", "outside/e"):
+        files.write_bytes(tmp_path / name, b"")
+    (root := tmp_path / "root").joinpath("linked").symlink_to(tmp_path / "outside")
+    (root / "a/loop").symlink_to(root)
+    assert list(files.walk_files(root)) == [root / "b", root / "a/c", root / "linked/e"]
