@@ -55,10 +55,8 @@ class Agam(nn.Module):
         self.alignment_loss = ALIGNMENT_LOSSES[settings.ALIGNMENT_LOSS]
 
         def branch(attributes: int) -> nn.ModuleDict:
-            steps = [(name, ATTENTIONS[name]) for name in settings.ATTENTION]
-            return nn.ModuleDict(
-                [(name, step(channels, attributes, settings.POOLS)) for name, step in steps]
-            )
+            sizes = channels, attributes, settings.POOLS
+            return nn.ModuleDict({name: ATTENTIONS[name](*sizes) for name in settings.ATTENTION})
 
         self.self_guided = branch(0)
         self.attributes_guided = branch(attribute_count) if attribute_count else None

@@ -43,6 +43,9 @@ class EpisodicROIHeads(GivenRegionHeads):
         self.episodes, self.settings = setup.cfg.EPISODES, setup.cfg.MODEL.AGAM
         self.attribute_count = len(setup.labels.attribute_names)
         self.uses_attributes = agam is not None and agam.attributes_guided is not None
+        # A frozen trunk cannot shrink its features, whose squared distances saturate the softmax.
+        is_unscaled = setup.cfg.MODEL.BACKBONE.FROZEN and self.episodes.HEAD == "prototypical"
+        self.temperature = self.feature_size**0.5 if is_unscaled else 1.0
 
     @classmethod
     def from_config(cls, cfg: CfgNode, trunk: Trunk, labels: LabelSpace) -> dict[str, Any]:
@@ -115,5 +118,6 @@ class EpisodicROIHeads(GivenRegionHeads):
                 weight = self.settings[f"{name.upper()}_WEIGHT"]
                 totals[f"{name}_alignment"] = Total.of(weight * losses, given["weight"])
         query = features.vectors.unflatten(0, layout)[:, :, shots:]
-        losses = episode_losses(self.metric_head, support.unflatten(0, (-1, ways, shots)), query)
+        support = support.unflatten(0, (-1, ways, shots))
+        losses = episode_losses(self.metric_head, support, query, self.temperature)
         return {"metric": Total.of(losses), **totals}

@@ -91,8 +91,10 @@ METRIC_HEADS = {
 }
 
 
-def episode_losses(head: nn.Module, support: Tensor, query: Tensor) -> Tensor:
+def episode_losses(
+    head: nn.Module, support: Tensor, query: Tensor, temperature: float = 1.0
+) -> Tensor:
     """Cross-entropy of each query, where `query` is (E, ways, queries a class, D)."""
-    scores = head(support, query.flatten(1, 2)).float()
+    scores = head(support, query.flatten(1, 2)).float() / temperature
     labels = torch.arange(query.shape[1], device=query.device)[:, None].expand(query.shape[:3])
     return F.cross_entropy(scores.flatten(0, 1), labels.flatten(), reduction="none")

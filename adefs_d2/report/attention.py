@@ -22,10 +22,11 @@ from adefs_d2.engine.checkpoints import load_model
 from adefs_d2.fewshot.extraction import frozen
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
-from adefs_d2.report.drawing import INK, WHITE, Colour, Corners, font, shortened, with_heat
+from adefs_d2.report.drawing import INK, WHITE, Colour, Corners, Panel, font, shortened, with_heat
 
 TILE, GAP, GROUP_GAP, MARGIN, HEADER, CAPTION = 168, 4, 20, 16, 64, 30  # pixels
 RIGHT, WRONG, GREY = (16, 122, 72), (196, 40, 40), (100, 108, 120)
+WHOLE_TILE = (0, 0, TILE, TILE)
 MAX_QUERIES = 100
 
 
@@ -76,15 +77,20 @@ def draw_attention(
     episode = draw_episode(benchmark, split, ways, shots + queries, seed)
     names = [benchmark.categories[row].name for row in benchmark.regions["category"][episode[:, 0]]]
     labels, query_regions = np.arange(ways).repeat(queries), episode[:, shots:].ravel()
-    supports = _views(configs[0], benchmark, episode[:, 0])
-    examples = zip(labels, _views(configs[0], benchmark, query_regions), strict=True)
+    supports, examples = (
+        [_outlined(*view) for view in _views(configs[0], benchmark, regions)]
+        for regions in (episode[:, 0], query_regions)
+    )
     generated = ", generated scenes" if benchmark.info.dataset == "generated" else ""
     groups = [
         _Columns(
             f"{ways}-way {shots}-shot episode",
             f"{split}, seed {seed}{generated}",
             ["support", "query"],
-            [([supports[label][0], view], names[label], INK) for label, (view, _) in examples],
+            [
+                ([supports[label], view], names[label], INK)
+                for label, view in zip(labels, examples, strict=True)
+            ],
         )
     ]
     for cfg in configs:
@@ -186,11 +192,15 @@ def _views(
     views = []
     for item in _inputs(RegionMapper(at_tile_size, training=False), benchmark, regions):
         x0, y0, x1, y1 = item["proposals"].proposal_boxes.tensor[0].tolist()
-        corners = (
-            (x0, y0, x1, y1) if cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION else (0, 0, TILE, TILE)
-        )
+        corners = (x0, y0, x1, y1) if cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION else WHOLE_TILE
         views.append((Image.fromarray(item["image"].permute(1, 2, 0).numpy()), corners))
     return views
+
+
+def _outlined(view: Image.Image, corners: Corners) -> Image.Image:
+    if corners != WHOLE_TILE:
+        Panel(view).box(corners, WHITE)
+    return view
 
 
 def _stretched(maps: np.ndarray) -> np.ndarray:
@@ -219,6 +229,6 @@ def _sheet(groups: Sequence[_Columns]) -> Image.Image:
                 sheet.paste(tile, (left + column * (TILE + GAP), top))
             write(caption, left, top + TILE + 3, group.width, 13, colour)
         left += group.width + GROUP_GAP
-    note = "Each map runs from its least value (dark) to its greatest (yellow). A flat one is dark."
+    note = "A map runs from its least value (dark) to its greatest (yellow); a flat one is dark."
     write(note, MARGIN, height - MARGIN - 12, width - 2 * MARGIN, 11, GREY)
     return sheet

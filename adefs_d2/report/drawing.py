@@ -16,7 +16,7 @@ Colour = tuple[int, int, int]
 Corners = tuple[float, float, float, float]
 WHITE, INK = (255, 255, 255), (28, 32, 38)
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-MAX_CHARACTERS = 80
+MAX_CHARACTERS = 200  # more than any line has room for
 
 
 @cache

@@ -164,6 +164,13 @@ def test_embeddings_and_losses_follow_the_formulas(ablation, inputs):
     assert found == pytest.approx(expected, rel=1e-4)
 
 
+def test_on_a_frozen_trunk_distances_are_divided_by_the_root_of_their_length(inputs):
+    plain, (maps, attributes) = {"MODEL.AGAM.ENABLED": False}, inputs
+    frozen = losses_of(make_heads(plain | {"MODEL.BACKBONE.FROZEN": True}), maps, attributes)
+    shrunk = losses_of(make_heads(plain), maps / maps[0].numel() ** 0.25, attributes)
+    torch.testing.assert_close(frozen, shrunk)
+
+
 def test_the_defaults_have_the_papers_sizes_and_weights():
     settings = config({}).MODEL.AGAM
     shapes = {
@@ -309,6 +316,6 @@ def test_agam_beats_protonet_at_one_shot_when_attributes_say_which_features_matt
     for rival in ("MODEL.AGAM.ENABLED", "MODEL.AGAM.USE_ATTRIBUTES"):
         other = classes.accuracy_by_episode({rival: False}, seed)
         gain = stats.ttest_rel(agam, other).confidence_interval()
-        print(f"seed {seed}: AGAM {agam.mean():.1f}; {rival} False {other.mean():.1f}; {gain}")
+        print(f"AGAM {agam.mean():.1f}, {rival} False {other.mean():.1f}, gain over {gain.low:.1f}")
         assert other.mean() > 30  # the rival has learnt too: chance is 20
         assert gain.low > 5
