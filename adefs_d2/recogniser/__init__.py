@@ -1,0 +1,6 @@
+"""Teach a recogniser from a few examples, predict with it, and export it."""
+
+from adefs_d2.recogniser.predictions import Guess, Prediction
+from adefs_d2.recogniser.teaching import LeaveOneOut, Recogniser
+
+__all__ = ["Guess", "LeaveOneOut", "Prediction", "Recogniser"]

@@ -1,0 +1,66 @@
+"""A recogniser's answer for one image or box, and answers as JSON, CSV or text."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from adefs_d2.common.files import write_json
+from adefs_d2.common.tables import write_table
+from adefs_d2.sources.records import Box
+
+UNKNOWN_BELOW = 0.05
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    probability: float  # given that the object is of one of the classes
+
+
+@dataclass(frozen=True)
+class Prediction:
+    image: str  # its path, or "image N" for one in memory
+    box: Box | None  # x, y, width, height; None for the whole image
+    annotation_id: int | None  # from a COCO file
+    label: str | None  # None if unknown
+    familiarity: float  # about this share of the classes' true members looks less familiar
+    top: tuple[Guess, ...]  # best first, also when unknown
+
+    @property
+    def probability(self) -> float:
+        return self.top[0].probability
+
+    @property
+    def caption(self) -> str:
+        if self.label is None:
+            return f"unknown (nearest: {self.top[0].label})"
+        return f"{self.label} {self.probability:.0%}"
+
+    def __str__(self) -> str:
+        place = f"{self.image} {list(self.box)}" if self.box else self.image
+        return f"{place}: {self.caption}, familiarity {self.familiarity:.2f}"
+
+
+def write_as_json(path: Path, predictions: Sequence[Prediction]) -> None:
+    write_json(path, [asdict(prediction) for prediction in predictions])
+
+
+def write_as_csv(path: Path, predictions: Sequence[Prediction]) -> None:
+    header = ["image", "x", "y", "width", "height", "annotation_id", "label", "familiarity"]
+    for rank in range(1, len(predictions[0].top) + 1):
+        header += [f"label_{rank}", f"probability_{rank}"]
+    rows = [
+        [
+            item.image,
+            *(item.box or [None] * 4),
+            item.annotation_id,
+            item.label,
+            item.familiarity,
+            *(cell for guess in item.top for cell in (guess.label, guess.probability)),
+        ]
+        for item in predictions
+    ]
+    write_table(path, header, rows)
+
+
+WRITERS = {".json": write_as_json, ".csv": write_as_csv}

@@ -1,0 +1,142 @@
+"""The recogniser: taught from a few examples, saved, and taught more later."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from adefs_d2.common.errors import UserError
+from adefs_d2.common.files import sha256
+from adefs_d2.config import config_from_settings, load_config, settings_of
+from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.recogniser.embedder import Embedder
+from adefs_d2.recogniser.examples import Example, ExampleSet, check_limit, check_two_classes
+from adefs_d2.recogniser.extraction import embed_photos
+from adefs_d2.recogniser.file import on_device, read_recogniser, write_recogniser
+from adefs_d2.recogniser.fitting import fit_head, left_out_guesses
+from adefs_d2.recogniser.heads import TaughtHead
+from adefs_d2.recogniser.inputs import Examples, PathLike, Photo, check_photos, list_examples
+from adefs_d2.recogniser.predictor import Predictor, check_free
+
+logger = logging.getLogger(__name__)
+DEFAULT_CONFIG = "pretrained/dinov2_S_boxes_only.yaml"
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """How the examples fare when each is left out. A class's only example cannot be."""
+
+    tested: int
+    mistakes: list[tuple[Example, str]]  # with the label that each was given
+
+    @property
+    def accuracy(self) -> float | None:
+        return 1 - len(self.mistakes) / self.tested if self.tested else None
+
+
+class Recogniser(Predictor):
+    """Make one with `teach` or `load`. A mistake in the input raises `UserError`."""
+
+    head: TaughtHead
+
+    def __init__(self, embedder: Embedder, head: TaughtHead, examples: ExampleSet) -> None:
+        super().__init__(embedder, head, list(examples.counts))
+        self.examples = examples
+
+    @classmethod
+    def teach(
+        cls,
+        examples: Examples,
+        *,
+        weights: PathLike | None = None,
+        config: PathLike | None = None,
+        device: str | None = None,
+        image_folder: PathLike | None = None,
+        skip_damaged: bool = False,
+    ) -> Self:
+        """From a folder with a subfolder for each class, a COCO JSON file, or {label: images}.
+
+        The model is a checkpoint of `adefs train` (`weights`), or else the pretrained trunk of
+        `config`, by default DINOv2-S.
+        """
+        photos, items = _new_examples(examples, image_folder, skip_damaged, known=[])
+        check_two_classes([item.label for item in items])
+        embedder = load_embedder(weights, config, device)
+        pooled, summaries = map(torch.cat, zip(*embed_photos(embedder, photos), strict=True))
+        taught = ExampleSet(items, pooled, summaries)
+        return cls(embedder, fit_head(taught), taught)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str | None = None) -> Self:
+        return cls(*read_recogniser(Path(path), device))
+
+    def add(
+        self,
+        examples: Examples,
+        *,
+        image_folder: PathLike | None = None,
+        skip_damaged: bool = False,
+    ) -> int:
+        """Learn more classes or examples, and return how many examples were new."""
+        old = self.examples
+        photos, items = _new_examples(examples, image_folder, skip_damaged, old.items)
+        batches = [(old.pooled, old.summaries), *embed_photos(self.embedder, photos)]
+        pooled, summaries = map(torch.cat, zip(*batches, strict=True))
+        taught = ExampleSet(old.items + items, pooled, summaries)
+        self.head, self.examples, self.labels = fit_head(taught), taught, list(taught.counts)
+        return len(items)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        check_free(Path(path), overwrite)
+        write_recogniser(Path(path), self.embedder, self.head, self.examples)
+
+    def leave_one_out(self) -> LeaveOneOut:
+        guesses = left_out_guesses(self.examples, self.head.mix).tolist()
+        tested = [
+            (item, self.labels[guess])
+            for item, guess in zip(self.examples.items, guesses, strict=True)
+            if guess >= 0
+        ]
+        return LeaveOneOut(len(tested), [pair for pair in tested if pair[0].label != pair[1]])
+
+
+def load_embedder(
+    weights: PathLike | None, config: PathLike | None, device: str | None = None
+) -> Embedder:
+    if weights and config:
+        raise UserError(f"{weights} carries its own config. Give --weights or --config-file.")
+    if weights:
+        cfg = read_checkpoint(Path(weights)).config()
+    else:
+        cfg = load_config(Path(config or DEFAULT_CONFIG))
+    local = {"SUPERVISION.SOURCES": (), **on_device(device)}
+    with torch.random.fork_rng([]):  # building a model seeds the caller's generator
+        return Embedder(load_model(config_from_settings(settings_of(cfg) | local))[0])
+
+
+def _new_examples(
+    examples: Examples, image_folder: PathLike | None, skip_damaged: bool, known: Sequence[Example]
+) -> tuple[list[Photo], list[Example]]:
+    """A repeated example counts once: its twin would give it away when it is left out."""
+    listed = list_examples(examples, image_folder)
+    check_limit(sum(len(photo.labels) for photo in listed))
+    keys, photos, items = {item.key for item in known}, [], []
+    checked = check_photos(listed, skip_damaged)
+    for photo in checked:
+        checksum, is_whole, boxes = photo.checksum(), photo.annotations is None, []
+        for box, label in zip(photo.boxes, photo.labels, strict=True):
+            key = sha256(f"{checksum} {box} {label}".encode())[:16]
+            if key not in keys:
+                keys.add(key)
+                boxes.append(box)
+                name = Path(photo.name).name + ("" if is_whole else f" {list(box)}")
+                items.append(Example(label, name, key, is_whole))
+        if boxes:
+            photos.append(replace(photo, boxes=boxes))
+    check_limit(len(known) + len(items))
+    if repeats := sum(len(photo.boxes) for photo in checked) - len(items):
+        logger.warning("Examples that repeat earlier ones, and count once: %d", repeats)
+    return photos, items
