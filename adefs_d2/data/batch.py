@@ -68,6 +68,18 @@ def pad_images(images: Sequence[Tensor], multiple: int) -> Tensor:
     return padded.permute(0, 3, 1, 2)
 
 
+def pad_maps(maps: Sequence[Tensor]) -> Tensor:
+    """Edges are repeated, as RoIAlign does itself: zeros would dim the regions at a border."""
+    height, width = (max(item.shape[axis] for item in maps) for axis in (1, 2))
+    padded = maps[0].new_empty(len(maps), height, width, len(maps[0]))
+    for canvas, item in zip(padded, maps, strict=True):
+        _, rows, columns = item.shape
+        canvas[:rows, :columns] = item.permute(1, 2, 0)
+        canvas[:rows, columns:] = canvas[:rows, columns - 1 : columns]
+        canvas[rows:] = canvas[rows - 1]
+    return padded.permute(0, 3, 1, 2)
+
+
 def collate(inputs: Sequence[Record], multiple: int) -> Batch:
     """Images are padded to a `multiple` of pixels."""
     proposals = [item["proposals"] for item in inputs]

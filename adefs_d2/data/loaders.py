@@ -35,7 +35,7 @@ class _Batches(Dataset):
         try:
             inputs = [
                 self.mapper(self.dataset[indices[place]], derive_seed(self.seed, step, place))
-                for place in places
+                for place in places.tolist()
             ]
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback

@@ -10,12 +10,11 @@ from typing import Any, Self
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, build_backbone
-from detectron2.structures import ImageList
 from torch import Tensor, nn
 
 from adefs_d2 import __version__
 from adefs_d2.common.files import cache_folder
-from adefs_d2.data.batch import Batch, CachedImage, collate
+from adefs_d2.data.batch import Batch, CachedImage, collate, pad_maps
 from adefs_d2.data.datasets import Record, open_benchmark
 from adefs_d2.data.feature_cache import FeatureCache, store_entry
 from adefs_d2.data.label_space import LabelSpace, make_label_space, training_regions
@@ -114,10 +113,7 @@ class RegionClassifier(nn.Module):
                     item.entry, self.trunk(item.image.to(self.device))[0]
                 )
             maps.append(item.feature_map)
-        if len({item.shape for item in maps}) > 1:
-            return ImageList.from_tensors(maps).tensor.to(self.device).float()
-        stacked = torch.stack([item.permute(1, 2, 0) for item in maps])
-        return stacked.to(self.device).float().permute(0, 3, 1, 2)
+        return pad_maps(maps).to(self.device).float()
 
     def forward(self, inputs: Batch | Sequence[Record]) -> dict[str, Any]:
         """Weighted losses in training; otherwise a `Total` for each validation metric."""
