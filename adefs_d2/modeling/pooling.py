@@ -76,4 +76,9 @@ class MaskPooling(WindowPooling):
         return cells.mean(mask**2) - self.BACKGROUND * cells.mean(1 - mask)
 
 
-POOLINGS = {"grid": GridPooling, "centre": CentrePooling, "mask": MaskPooling}
+Pooling = GridPooling | WindowPooling
+POOLINGS: dict[str, type[Pooling]] = {
+    "grid": GridPooling,
+    "centre": CentrePooling,
+    "mask": MaskPooling,
+}

@@ -13,7 +13,7 @@ from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.data.mapper import TargetMaker
 from adefs_d2.modeling.features import Features
 from adefs_d2.modeling.losses import Total
-from adefs_d2.modeling.pooling import POOLINGS
+from adefs_d2.modeling.pooling import POOLINGS, Pooling
 from adefs_d2.modeling.supervision.base import Setup, build_sources
 from adefs_d2.modeling.trunks import Trunk
 
@@ -63,7 +63,7 @@ class CosineClassifier(nn.Linear):
 @ROI_HEADS_REGISTRY.register()
 class DiverseROIHeads(GivenRegionHeads):
     @configurable
-    def __init__(self, *, pooling: Any, classifier: nn.Linear, sources: nn.ModuleDict) -> None:
+    def __init__(self, *, pooling: Pooling, classifier: nn.Linear, sources: nn.ModuleDict) -> None:
         super().__init__(classifier.out_features)
         self.pooling, self.classifier, self.sources = pooling, classifier, sources
         self.feature_size, self.grid_side = pooling.size, getattr(pooling, "side", None)

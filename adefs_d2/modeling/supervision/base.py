@@ -1,5 +1,6 @@
 """What a supervision source is."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
@@ -19,6 +20,8 @@ from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
 
 SUPERVISION_REGISTRY = Registry("SUPERVISION")
+# A source's name becomes that of a loss, of a config node and of a submodule.
+RESERVED_NAMES = {"cls", "sources", "curriculum", *dir(nn.ModuleDict())}
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,10 @@ def register_supervision(name: str, *, weight: float = 1.0, **settings: Any) -> 
     """Make `name` usable in SUPERVISION.SOURCES, with the keys SUPERVISION.<NAME>.<SETTING>."""
 
     def register(source: S) -> S:
+        if not re.fullmatch("[a-z][a-z0-9_]*", name):
+            raise UserError(f"Name the source {name!r} in lower-case letters, digits and _ only.")
+        if name in SUPERVISION_REGISTRY or name in RESERVED_NAMES:
+            raise UserError(f"The source name {name!r} is taken. Choose another.")
         source.name = name
         defaults = {"weight": float(weight), "share": 1.0, **settings}
         source.defaults = {key.upper(): value for key, value in defaults.items()}

@@ -13,6 +13,11 @@ from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
 from adefs_d2.modeling.supervision.base import Setup, Supervision, register_supervision
 
+# A regression on thousands of raw activations diverges at the learning rate that suits the
+# classifier, and one on unit vectors learns little more than the mean box. At this length the
+# curvature is at most 5 / 4 * (4**2 + 1) = 21, and the paper's solver is stable up to 30.
+FEATURE_LENGTH = 4.0
+
 
 @register_supervision("box", weight=5)
 class BoxRegression(Supervision):
@@ -30,9 +35,7 @@ class BoxRegression(Supervision):
         return {"deltas": deltas, "crop": sample.crop_boxes, "tight": sample.tight_boxes}
 
     def forward(self, features: Features, targets: Targets) -> Tensor:
-        # At unit length, since a regression on thousands of raw activations diverges at the
-        # learning rate that suits the classifier.
-        return self.linear(F.normalize(features.vectors, dim=1))
+        return self.linear(FEATURE_LENGTH * F.normalize(features.vectors, dim=1))
 
     def loss(self, prediction: Tensor, targets: Targets) -> Tensor:
         return smooth_l1_loss(prediction, targets["deltas"], beta=1.0).mean(dim=1)

@@ -1,5 +1,7 @@
 """What all trunks share."""
 
+import math
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec, get_norm
@@ -54,6 +56,8 @@ class Trunk(Backbone):
 def make_norm(cfg: CfgNode, channels: int, name: str = "") -> nn.Module:
     """Batch norm is synchronised whenever there are several processes."""
     name = name or cfg.MODEL.RESNETS.NORM
+    if name == "GN":  # Detectron2's always has 32 groups, which a narrow trunk cannot fill
+        return nn.GroupNorm(math.gcd(32, channels), channels)
     if name in ("BN", "SyncBN"):
         synchronised = "SyncBN" if cfg.MODEL.DEVICE.startswith("cuda") else "naiveSyncBN"
         name = synchronised if comm.get_world_size() > 1 else "BN"

@@ -5,7 +5,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
-from torch import Tensor
+from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.modeling.trunks.base import Trunk
@@ -38,9 +38,12 @@ class TimmTrunk(Trunk):
                 f"MODEL.TIMM.NAME: could not load {settings.NAME} with {options}: {error!r}. "
                 "Check the name, MODEL.TIMM.STRIDE and, on first use, access to huggingface.co."
             ) from error
+        takes_any_size = not network.pretrained_cfg.get("fixed_input_size")
         if is_transformer:
             channels, stride = network.num_features, network.patch_embed.patch_size[0]
-        elif getattr(network, "output_fmt", "NCHW") == "NCHW":
+            # These follow the tokens, so they would get no gradient, which DDP refuses.
+            network.attn_pool, network.fc_norm = None, nn.Identity()
+        elif takes_any_size and getattr(network, "output_fmt", "NCHW") == "NCHW":
             info = network.feature_info
             channels, stride = info.channels()[-1], info.reduction()[-1]
         else:

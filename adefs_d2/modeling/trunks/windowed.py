@@ -1,6 +1,7 @@
 """Runs the paper's ResNet only where it can reach the pooled points. The features are exact."""
 
 import copy
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ class WindowedResNet:
 
     def __init__(self, trunk: PaperResNet, resolution: int) -> None:
         self.trunk, self.resolution = trunk, resolution
-        self.layers = copy.deepcopy(trunk.layers).eval()
+        self.layers: Any = copy.deepcopy(trunk.layers).eval()
         for module in list(self.layers.modules()):
             norm = getattr(module, "norm", None)
             if isinstance(module, Conv2d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
