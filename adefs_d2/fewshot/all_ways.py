@@ -41,7 +41,7 @@ def evaluate_draws(
 
 
 def _confusions(guesses: np.ndarray, draws: Draws) -> list[dict[str, Any]]:
-    """The pairs of labels with the largest share of the first's queries called the second."""
+    """The pairs of classes with the largest share of the first's queries called the second."""
     ways, asked = len(draws.categories), guesses >= 0
     truth = np.broadcast_to(draws.labels, guesses.shape)
     counts = np.bincount(truth[asked] * ways + guesses[asked], minlength=ways**2).reshape(ways, -1)
@@ -52,12 +52,12 @@ def _confusions(guesses: np.ndarray, draws: Draws) -> list[dict[str, Any]]:
         label, guess = divmod(pair, ways)
         if shares[label, guess]:
             times = (guesses == guess).sum(axis=0) * (draws.labels == label)
-            worst = np.argsort(-times, kind="stable")[: min(3, np.count_nonzero(times))]
+            worst = np.argsort(-times, kind="stable")[: min(3, int(np.count_nonzero(times)))]
             confusions.append(
                 {
-                    "label": label,
-                    "guess": guess,
-                    "share": round(100 * shares[label, guess], 2),
+                    "class_id": draws.class_ids[label],
+                    "guessed_class_id": draws.class_ids[guess],
+                    "share": round(100 * float(shares[label, guess]), 2),
                     "region_ids": draws.region_ids[worst].tolist(),
                 }
             )

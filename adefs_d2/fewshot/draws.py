@@ -14,6 +14,7 @@ class Draws:
     """Rows are positions in the `regions` that the draws were made from."""
 
     categories: list[int]  # the position in the benchmark of each label's class
+    class_ids: list[int]  # and its id
     labels: np.ndarray  # (rows,); -1 where the class has too few regions
     images: np.ndarray  # (rows,)
     support: np.ndarray  # (trials, ways * shots) rows, class by class
@@ -43,7 +44,8 @@ def draw_supports(
 ) -> Draws:
     """A class needs one region more than `shots`. Fewer shots or trials give a part of the same."""
     rows = benchmark.regions[regions]
-    labels, categories = np.full(len(rows), -1), []
+    labels = np.full(len(rows), -1)
+    categories: list[int] = []
     support = [np.empty((trials, 0), np.int64)]
     for category in np.unique(rows["category"]).tolist():
         members = np.flatnonzero(rows["category"] == category)
@@ -52,4 +54,6 @@ def draw_supports(
             support.append(members[rng.random((trials, len(members))).argsort(axis=1)[:, :shots]])
             labels[members] = len(categories)
             categories.append(category)
-    return Draws(categories, labels, rows["image"].astype(np.int64), np.hstack(support), rows["id"])
+    class_ids = [benchmark.categories[category].id for category in categories]
+    images = rows["image"].astype(np.int64)
+    return Draws(categories, class_ids, labels, images, np.hstack(support), rows["id"])

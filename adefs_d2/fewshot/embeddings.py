@@ -36,6 +36,12 @@ class Embeddings:
             products[start:, start : start + block] = strip.T
         return products
 
+    @cached_property
+    def spread(self) -> float:
+        """The rows' variance as a share of their mean square: near 0 if they are all alike."""
+        mean_square = self.query_squares.mean()
+        return float(1 - self.query.mean(dim=0).square().sum() / mean_square) if mean_square else 0
+
     def worth_sharing(self, support_rows: int) -> bool:
         """Whether all products cost less than those of this many support rows, draw by draw."""
         return len(self.query) <= min(MAX_SHARED_ROWS, 4 * support_rows)

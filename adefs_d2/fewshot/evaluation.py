@@ -1,13 +1,11 @@
 """Few-shot evaluation of a frozen model: the one implementation behind the hook and the tool."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
-from adefs_d2.benchmark.folder import Benchmark
+from adefs_d2.benchmark.folder import SUBSETS, Benchmark
 from adefs_d2.common.files import sha256
 from adefs_d2.common.seeds import generator
 from adefs_d2.data.label_space import limit_per_class
@@ -18,15 +16,13 @@ from adefs_d2.fewshot.draws import Draws, draw_supports
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.fewshot.episodes import score_episodes
 from adefs_d2.fewshot.extraction import extract, frozen
-from adefs_d2.fewshot.long_tail import fit_balanced
-from adefs_d2.fewshot.metrics import accuracies, summarise_trials
+from adefs_d2.fewshot.long_tail import evaluate_all_classes
+from adefs_d2.fewshot.metrics import summarise_trials
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
 from adefs_d2.modeling.metric_heads import PrototypicalHead
-from adefs_d2.modeling.roi_heads import top_hits
 
 Row = dict[str, Any]
-ALL_CLASSES_TRIALS = 3
 
 
 class FewShotEvaluation:
@@ -36,16 +32,16 @@ class FewShotEvaluation:
         self.model, self.benchmark, self.settings = model, benchmark, model.cfg.FEWSHOT
         self.uses_attributes = getattr(model.roi_heads, "uses_attributes", False)
         self.saved_draws: list[Row] = []
-        self.embeddings = cache(self._extract)
-        self.classifier = cache(self._prepare_classifier)
-        self._learned = cache(self._learn_from_base)
+        self._embeddings: dict[str, Embeddings] = {}
+        self._classifiers: dict[tuple[str, int | None], Classifier] = {}
 
-    def _extract(self, subset: str) -> Embeddings:
-        regions = self.benchmark.regions_in(subset)
-        if subset == "base_train":
-            limit = self.settings.BASE_PER_CLASS
+    def embeddings(self, subset: str) -> Embeddings:
+        if subset not in self._embeddings:
+            limit = self.settings.BASE_PER_CLASS if subset == "base_train" else 0
+            regions = self.benchmark.regions_in(subset)
             regions = limit_per_class(self.benchmark, regions, limit, self.settings.SEED)
-        return extract(self.model, self.benchmark, regions)
+            self._embeddings[subset] = extract(self.model, self.benchmark, regions)
+        return self._embeddings[subset]
 
     def draws(self, split: str, shots: int) -> Draws:
         regions = self.benchmark.regions_in(split)
@@ -53,19 +49,22 @@ class FewShotEvaluation:
             self.benchmark, regions, shots, self.settings.TRIALS, self.settings.SEED
         )
 
-    def _categories(self, embeddings: Embeddings) -> np.ndarray:
-        return self.benchmark.regions["category"][embeddings.regions].astype(np.int64)
+    def classifier(self, name: str, shots: int) -> Classifier:
+        """Ready to fit: trained on the base classes, or with its penalty chosen on novel-val."""
+        kind = CLASSIFIERS[name]
+        key = name, None if kind.learns_from_base else shots
+        if key not in self._classifiers:
+            ready = self._learned(kind) if kind.learns_from_base else self._tuned(kind, shots)
+            self._classifiers[key] = ready
+        return self._classifiers[key]
 
-    def _learn_from_base(self, name: str) -> Classifier:
-        classifier, base = CLASSIFIERS[name](), self.embeddings("base_train")
-        labels = torch.from_numpy(self._categories(base))
+    def _learned(self, kind: type[Classifier]) -> Classifier:
+        classifier, base = kind(), self.embeddings("base_train")
+        labels = torch.from_numpy(self.benchmark.regions["category"][base.regions]).long()
         classifier.learn(base.query, labels, self.settings.LEARNING_STEPS, self.settings.SEED)
         return classifier
 
-    def _prepare_classifier(self, name: str, shots: int) -> Classifier:
-        kind = CLASSIFIERS[name]
-        if kind.learns_from_base:
-            return self._learned(name)
+    def _tuned(self, kind: type[Classifier], shots: int) -> Classifier:
         validation = self.draws("novel_val", shots)
         if self.settings.TUNE and len(kind.penalties) > 1 and len(validation.categories) > 1:
             return kind(choose_penalty(kind, self.embeddings("novel_val"), validation))
@@ -100,20 +99,15 @@ class FewShotEvaluation:
         draws = self.draws(split, shots)
         if len(draws.categories) < 2:
             return
-        class_ids = [self.benchmark.categories[index].id for index in draws.categories]
         support_ids = draws.region_ids[draws.support].tolist()
         self.saved_draws.append(
-            {"draws": draws.key, "class_ids": class_ids, "support_region_ids": support_ids}
+            {"draws": draws.key, "class_ids": draws.class_ids, "support_region_ids": support_ids}
         )
         for name in self.settings.CLASSIFIERS:
             classifier = self.classifier(name, shots)
-            for protocol, figures in evaluate_draws(
-                classifier, self.embeddings(split), draws
-            ).items():
-                for confusion in figures.get("confusions", []):
-                    confusion["class_id"] = class_ids[confusion.pop("label")]
-                    confusion["guessed_class_id"] = class_ids[confusion.pop("guess")]
-                yield self._row(split, protocol, name, len(class_ids), shots) | {
+            by_protocol = evaluate_draws(classifier, self.embeddings(split), draws)
+            for protocol, figures in by_protocol.items():
+                yield self._row(split, protocol, name, len(draws.class_ids), shots) | {
                     "penalty": classifier.penalty,
                     "draws": draws.key,
                     "left_out": self._left_out(split, set(draws.categories)),
@@ -146,36 +140,15 @@ class FewShotEvaluation:
             }
 
     def all_classes_row(self) -> Row:
-        """Train on base-train and the novel supports; test on base-val and the novel queries."""
-        shots, seed = max(self.settings.SHOTS), self.settings.SEED
-        subsets = ("base_train", "base_val", "novel_val", "novel_test")
-        parts = {s: self.embeddings(s) for s in subsets if len(self.benchmark.regions_in(s))}
-        features = torch.cat([part.query for part in parts.values()])
-        categories = np.concatenate([self._categories(part) for part in parts.values()])
-        draws = {subset: self.draws(subset, shots) for subset in parts if "novel" in subset}
-        trials = []
-        for trial in range(min(ALL_CLASSES_TRIALS, self.settings.TRIALS)):
-            trains = np.concatenate(
-                [
-                    np.isin(np.arange(len(part.regions)), draws[subset].support[trial])
-                    if subset in draws
-                    else np.full(len(part.regions), subset == "base_train")
-                    for subset, part in parts.items()
-                ]
-            )
-            classes = np.unique(categories[trains])
-            labels = torch.from_numpy(np.searchsorted(classes, categories)).to(features.device)
-            tests = ~trains & np.isin(categories, classes)
-            rng = generator(seed, "balanced", trial)
-            scorer = fit_balanced(
-                features[trains], labels[trains], self.settings.LEARNING_STEPS, rng
-            )
-            hits = top_hits(scorer(features[tests]), labels[tests])
-            trials.append(accuracies(hits.cpu().numpy(), labels[tests].cpu().numpy()))
-        key = sha256("".join(item.key for item in draws.values()).encode())[:16]
-        left_out = [
-            name for split in draws for name in self._left_out(split, set(classes.tolist()))
-        ]
-        row = self._row("all", "all_classes", "linear", len(classes), shots)
-        figures = summarise_trials(np.array(trials))
-        return row | {"novel_attributes": False, "draws": key, "left_out": left_out, **figures}
+        settings, shots = self.settings, max(self.settings.SHOTS)
+        subsets = {s: self.embeddings(s) for s in SUBSETS if len(self.benchmark.regions_in(s))}
+        draws = {split: self.draws(split, shots) for split in subsets if "novel" in split}
+        classes, figures = evaluate_all_classes(
+            self.benchmark, subsets, draws, settings.LEARNING_STEPS, settings.SEED
+        )
+        return self._row("all", "all_classes", "linear", len(classes), shots) | {
+            "novel_attributes": False,
+            "draws": sha256("".join(item.key for item in draws.values()).encode())[:16],
+            "left_out": [name for split in draws for name in self._left_out(split, set(classes))],
+            **figures,
+        }

@@ -56,10 +56,7 @@ def _embed(
     targets = heads.target_makers()
     mapper = RegionMapper(cfg, training=False, targets=targets, cache=model.cache)
     loader = evaluation_loader(cfg, dataset, mapper, model.backbone.size_divisibility)
-    windowed = None
-    # On a GPU, one large convolution is taken to beat many small ones.
-    if isinstance(model.backbone, PaperResNet) and whole_images and model.device.type == "cpu":
-        windowed = WindowedResNet(model.backbone, heads.grid_side) if heads.grid_side else None
+    windowed = _windowed_trunk(model) if whole_images else None
 
     pieces = []
     quiet = None if comm.is_main_process() else True
@@ -74,3 +71,12 @@ def _embed(
         rows = torch.stack([branch.float() for branch in branches if branch is not None])
         pieces.append((batch.regions.numpy(), rows.cpu().numpy()))
     return pieces
+
+
+def _windowed_trunk(model: RegionClassifier) -> WindowedResNet | None:
+    trunk, side = model.backbone, model.roi_heads.grid_side
+    is_local = model.cfg.MODEL.RESNETS.NORM != "GN"  # group norm looks at the whole image
+    # On a GPU, one large convolution is taken to beat many small ones.
+    if isinstance(trunk, PaperResNet) and side and is_local and model.device.type == "cpu":
+        return WindowedResNet(trunk, side)
+    return None

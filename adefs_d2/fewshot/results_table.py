@@ -35,12 +35,17 @@ def format_results(results: dict[str, Any]) -> str:
     lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
     lines.append("Accuracy in percent, with the 95% interval over support draws or episodes.")
     lines += [f"Note: {text}." for text in caveats(results)]
-    left_out = {(row["split"], row["shots"]): row["left_out"] for row in results["results"]}
+    # Episodes need more regions of a class than the other protocols, so may leave out more.
+    left_out = dict.fromkeys(
+        (row["split"], row["shots"], row["protocol"] == "episodes", tuple(row["left_out"]))
+        for row in results["results"]
+    )
     return "\n".join(
         lines
         + [
-            f"Too few regions for {shots} shots in {split}, so left out: {some_of(names, 20, '; ')}"
-            for (split, shots), names in left_out.items()
+            f"Too few regions for {'episodes of ' * episodes}{shots} shots in {split}, "
+            f"so left out: {some_of(names, 20, '; ')}"
+            for split, shots, episodes, names in left_out
             if names
         ]
     )

@@ -5,6 +5,7 @@ from typing import ClassVar, TypeVar
 
 from torch import Tensor
 
+from adefs_d2.common.errors import UserError
 from adefs_d2.fewshot.embeddings import Embeddings
 
 Scorer = Callable[[Tensor], Tensor]  # from (Q, D) queries to (Q, classes) scores
@@ -43,6 +44,8 @@ def register_classifier(name: str) -> Callable[[C], C]:
     """Make `name` usable in FEWSHOT.CLASSIFIERS."""
 
     def register(classifier: C) -> C:
+        if name in CLASSIFIERS:
+            raise UserError(f"The classifier name {name!r} is taken. Choose another.")
         classifier.name = name
         CLASSIFIERS[name] = classifier
         return classifier

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from adefs_d2.fewshot.classifiers.base import register_classifier
-from adefs_d2.fewshot.classifiers.span import SpanClassifier, minimise, span_basis
+from adefs_d2.fewshot.classifiers.span import SpanClassifier, minimise
 
 
 @register_classifier("linear")
@@ -13,7 +13,7 @@ class Linear(SpanClassifier):
     penalties = (0.1, 1.0, 0.01)
 
     def solve(self, gram: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        examples, to_coefficients = span_basis(gram)
+        examples = _in_span(gram)
         weights = gram.new_zeros(len(gram), int(labels.max()) + 1)
         bias = gram.new_zeros(weights.shape[1])
 
@@ -22,4 +22,15 @@ class Linear(SpanClassifier):
             return loss + self.penalty / (2 * len(gram)) * weights.square().sum()
 
         minimise(objective, [weights, bias])
-        return to_coefficients(weights), bias
+        return torch.linalg.solve_triangular(examples.T, weights, upper=True), bias
+
+
+def _in_span(gram: Tensor) -> Tensor:
+    """The examples in an orthonormal basis of their span: the Cholesky factor."""
+    # Centred examples are linearly dependent, so their products alone have no factorisation.
+    jitter = torch.eye(len(gram), device=gram.device)
+    for size in (1e-4, 1e-2, 1.0):
+        factor, failed = torch.linalg.cholesky_ex(gram + size * jitter)
+        if not failed:
+            break
+    return factor

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from adefs_d2.common.seeds import derive_seed, generator
 from adefs_d2.data.samplers import Episodes
 from adefs_d2.fewshot.classifiers.base import Classifier, Scorer, register_classifier
+from adefs_d2.fewshot.classifiers.span import class_means
 from adefs_d2.modeling.metric_heads import METRIC_HEADS, episode_losses
 
 WIDTH, MAX_WAYS, MAX_EXAMPLES, PAIRS_AT_ONCE = 256, 20, 10, 50_000
@@ -42,7 +43,8 @@ class MetricNetwork(Classifier):
 
     def fit(self, support: Tensor, labels: Tensor) -> Scorer:
         ways = int(labels.max()) + 1
-        by_class = self._embed(support[labels.argsort(stable=True)]).view(1, ways, -1, WIDTH)
+        # Both heads use only each class's mean, so the classes' sizes may differ.
+        by_class = (class_means(labels).T @ self._embed(support))[None, :, None]
 
         def score(queries: Tensor) -> Tensor:
             chunks = self._embed(queries).split(max(1, PAIRS_AT_ONCE // ways))

@@ -14,6 +14,7 @@ from adefs_d2.fewshot.classifiers.base import Classifier
 from adefs_d2.fewshot.embeddings import Embeddings
 
 TINY = 1e-12
+MIN_SPREAD = 1e-3  # below it, centring the products would leave mostly rounding error
 
 
 class LinearScorer(nn.Module):
@@ -47,7 +48,7 @@ class SpanClassifier(Classifier):
     def score_draws(
         self, embeddings: Embeddings, draws: Sequence[Tensor], labels: Tensor
     ) -> Iterator[Tensor]:
-        if not embeddings.worth_sharing(len(draws) * len(labels)):
+        if not embeddings.worth_sharing(len(draws) * len(labels)) or embeddings.spread < MIN_SPREAD:
             yield from super().score_draws(embeddings, draws, labels)
             return
         # The same as `fit`, with the centring and scaling done on inner products.
@@ -72,17 +73,6 @@ def class_means(labels: Tensor) -> Tensor:
     """(S, classes) coefficients that average each class's examples."""
     members = F.one_hot(labels).float()
     return members / members.sum(dim=0)
-
-
-def span_basis(gram: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """The examples in an orthonormal basis of their span, and the way back to coefficients."""
-    # Centred examples are linearly dependent, so their products alone have no factorisation.
-    jitter = torch.eye(len(gram), device=gram.device)
-    for size in (1e-4, 1e-2, 1.0):
-        factor, failed = torch.linalg.cholesky_ex(gram + size * jitter)
-        if not failed:
-            break
-    return factor, lambda weights: torch.linalg.solve_triangular(factor.T, weights, upper=True)
 
 
 def minimise(objective: Callable[[], Tensor], parameters: list[Tensor]) -> None:
