@@ -65,7 +65,7 @@ def own_defaults() -> CN:
     cfg.MODEL.ROI_HEADS = CN({"NAME": "DiverseROIHeads"})  # or EpisodicROIHeads
     cfg.MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE = 100  # regions, in training
     cfg.MODEL.ROI_HEADS.POOLING = "grid"  # the paper's; with region views also "centre" or "mask"
-    cfg.MODEL.ROI_HEADS.ALL_LOSSES_TRAIN_MASK = False  # False: only "pooling_mask" trains it
+    cfg.MODEL.ROI_HEADS.ALL_LOSSES_TRAIN_MASK = True  # False: only "pooling_mask" trains it
     cfg.MODEL.ROI_HEADS.CLASSIFIER = "linear"  # or "cosine"
     cfg.MODEL.ROI_HEADS.COSINE_SCALE = 10.0
     # The side of RoIAlign's grid. With episodes, 0 takes the whole map of the region's window.

@@ -45,7 +45,8 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise UserError(f"{path} is not plain, valid YAML in UTF-8: {error}") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold lines such as `SEED: 1`.")
-    bases, settings = content.pop("_BASE_", None) or [], {}
+    bases = content.pop("_BASE_", None) or []
+    settings: dict[str, Any] = {}
     for base in bases if isinstance(bases, list) else [bases]:
         settings |= read_config(find_config(str(base), path.parent), (*children, path.resolve()))
     return settings | flatten(content)
@@ -54,7 +55,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     if prefix.count(".") > 8:
         raise UserError(f"The config is nested too deeply at {prefix}")
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         is_branch = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}

@@ -70,7 +70,7 @@ class Trainer(TrainerBase):
         self.scaler = torch.GradScaler(device.type, enabled=self.model.precision == torch.float16)
         self.best_score = -1.0
         self._load()
-        if cfg.MODEL.COMPILE:
+        if cfg.MODEL.COMPILE and not self.model.frozen:
             self.model.backbone.compile()
         device_ids = [device] if device.type == "cuda" else None
         self.parallel = create_ddp_model(self.model, device_ids=device_ids, broadcast_buffers=False)
@@ -113,15 +113,21 @@ class Trainer(TrainerBase):
                 self.start_iter, self.best_score = state["steps_done"], state["best_score"]
         self.provenance = provenance.including(self.model.labels)
 
+    @property
+    def padding(self) -> int:
+        """Batches are padded to a multiple of this many pixels."""
+        multiple = self.model.backbone.size_divisibility
+        if self.cfg.MODEL.COMPILE and self.cfg.INPUT.VIEW == "image" and not self.model.frozen:
+            return multiple * math.ceil(COMPILED_PADDING / multiple)
+        return multiple
+
     def build_loader(self) -> Loader:
-        model, multiple = self.model, self.model.backbone.size_divisibility
-        if self.cfg.MODEL.COMPILE and self.cfg.INPUT.VIEW == "image" and not model.cache:
-            multiple *= math.ceil(COMPILED_PADDING / multiple)
+        model = self.model
         mapper = RegionMapper(
             self.cfg, training=True, targets=model.target_makers(), cache=model.cache
         )
         steps = range(self.start_iter, self.max_iter)
-        return training_loader(self.cfg, self.dataset, mapper, self.sampler, steps, multiple)
+        return training_loader(self.cfg, self.dataset, mapper, self.sampler, steps, self.padding)
 
     def build_hooks(self) -> list[HookBase]:
         cfg, period = self.cfg, self.cfg.TEST.EVAL_PERIOD

@@ -8,6 +8,7 @@ MODEL:
   ROI_HEADS: {POOLING: mask, CLASSIFIER: cosine}
 SUPERVISION:
   SOURCES: [pooling_mask]
+  POOLING_MASK: {WEIGHT: 0.2}  # the class loss shapes the mask too
 DATASETS:
   MAX_PER_CLASS: 60
 DATALOADER:

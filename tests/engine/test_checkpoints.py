@@ -10,6 +10,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 from adefs_d2.benchmark.build import BuildOptions, build_benchmark
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.engine.evaluate import finetune_and_evaluate, validate_checkpoint
 from adefs_d2.fewshot.classifiers.span import LinearScorer
 from adefs_d2.fewshot.extraction import extract
 from adefs_d2.modeling import RegionClassifier
@@ -139,3 +140,18 @@ def test_detectron2s_checkpointer_reads_our_files(tiny_run, tiny_config, weights
     model = RegionClassifier(tiny_config("SUPERVISION.SOURCES", "attributes"))
     DetectionCheckpointer(model).load(str(tiny_run / "model_final.pth"))
     torch.testing.assert_close(dict(model.state_dict()), weights_of(tiny_run))
+
+
+def test_a_checkpoint_of_format_1_gives_the_figures_that_it_gave(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures" / "v1"
+    answers = json.loads((stored / "checkpoint_answers.json").read_text())
+    settings = {
+        "DATASETS.ROOT": stored / "benchmark",
+        "OUTPUT_DIR": tmp_path,
+        "MODEL.DEVICE": "cpu",
+    }
+    settings |= {"SUPERVISION.SOURCES": "fcn,attributes", "FEWSHOT.CLASSIFIERS": "ridge"}
+    cfg = read_checkpoint(stored / "checkpoint.pth").config(settings)
+    assert validate_checkpoint(cfg) == pytest.approx(answers["base_val"], abs=0.1)
+    rows = finetune_and_evaluate(cfg)["results"]
+    assert [row["top1"] for row in rows] == pytest.approx(answers["top1"])
