@@ -5,6 +5,7 @@ Each command imports its work when it runs, so that `--help` and the builder nev
 
 import argparse
 import importlib.util
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -57,6 +58,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     args = make_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     try:
         load_plugins(args.plugin)

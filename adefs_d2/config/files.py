@@ -40,7 +40,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise UserError(f"{path} is its own _BASE_.")
     try:
         with path.open("rb") as stream:
-            content = yaml.load(stream, _Loader) or {}
+            content = yaml.load(stream, _Loader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not plain, valid YAML in UTF-8: {error}") from error
     if not isinstance(content, dict):

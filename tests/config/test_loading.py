@@ -56,6 +56,7 @@ def test_stored_settings_give_the_config_back():
         ("_BASE_: absent.yaml", "absent.yaml does not exist"),
         ("_BASE_: own.yaml", "its own _BASE_"),
         ("- a list", "must hold lines"),
+        ("", "must hold lines"),
     ],
 )
 def test_a_mistake_names_its_cause(tmp_path, content, cause):

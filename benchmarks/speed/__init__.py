@@ -1,0 +1,1 @@
+"""Times each step against its baseline. `make bench` runs it."""
