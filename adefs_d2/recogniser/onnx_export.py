@@ -1,17 +1,14 @@
 """Writes a predictor, with all its preprocessing, as one ONNX file."""
 
 import copy
-import io
 import json
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import torch
-from onnxscript import ir
-from onnxscript import opset18 as op  # the first that resizes with antialiasing
+from onnxscript import ir, opset18
 from torch import Tensor, nn
 
 from adefs_d2 import __version__
@@ -20,6 +17,8 @@ from adefs_d2.common.files import write_bytes
 from adefs_d2.recogniser.embedder import Embedder
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW
 
+# The first opset that resizes with antialiasing. Its annotations do not admit plain numbers.
+op: Any = opset18
 USAGE = (
     "Inputs: image, uint8 (height, width, 3), upright RGB; boxes, float32 (N, 4), tight "
     "[x, y, width, height] in pixels, with [0, 0, width, height] for the whole image. "
@@ -41,8 +40,7 @@ def write_onnx(path: Path, embedder: Embedder, head: nn.Module, labels: Sequence
     image = torch.zeros(301, 403, 3, dtype=torch.uint8)
     boxes = torch.tensor([[10.0, 20, 100, 120]] * 5)
     try:
-        # The exporter warns and prints about its own internals.
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"):  # about the exporter's own internals
             program = torch.onnx.export(
                 graph,
                 (image, boxes),
@@ -52,6 +50,8 @@ def write_onnx(path: Path, embedder: Embedder, head: nn.Module, labels: Sequence
                 custom_translation_table={torch.ops.torchvision.roi_align.default: _roi_align},
                 opset_version=op.version,
                 dynamo=True,
+                # onnxscript 0.5 folds batch norm wrongly where two convolutions share an input.
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -34,7 +34,7 @@ class Prediction:
     def caption(self) -> str:
         if self.label is None:
             return f"unknown (nearest: {self.top[0].label})"
-        return f"{self.label} {self.probability:.0%}"
+        return f"{self.label} {min(self.probability, 0.99):.0%}"  # rounding is not certainty
 
     def __str__(self) -> str:
         place = f"{self.image} {list(self.box)}" if self.box else self.image

@@ -3,9 +3,11 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import adefs_d2
 from adefs_d2 import Recogniser
+from adefs_d2.recogniser.predictor import load_finetuned
 
 
 @pytest.mark.parametrize("model", ["image", "image_vit", "region", "region_vit"])
@@ -18,6 +20,10 @@ def test_onnxruntime_gives_the_same_predictions(model, configs, paint, adefs, tm
 
     images = {label: [blotches(40, 50) for _ in range(3)] for label in ("é", "<b>", "c")}
     taught = Recogniser.teach(images, config=configs[model])
+    generator = torch.Generator().manual_seed(0)
+    for name, tensor in taught.embedder.state_dict().items():
+        if name.endswith(("running_mean", "bias")):  # zeros would hide a wrong folding
+            tensor.normal_(0, 0.02, generator=generator)
     taught.save(tmp_path / "r")
     status, printed, _ = adefs("export", tmp_path / "r", "--output", tmp_path / "r.onnx")
     assert (status, printed) == (0, f"Wrote {tmp_path / 'r.onnx'}\n")
@@ -40,3 +46,14 @@ def test_onnxruntime_gives_the_same_predictions(model, configs, paint, adefs, tm
         assert familiarity == pytest.approx([item.familiarity for item in expected], abs=2e-3)
         seen += probabilities.max(axis=1).tolist()
     assert min(seen) < 0.9  # saturated scores would agree whatever the graph did
+
+
+def test_the_finetuned_model_exports(tiny_run, paint, adefs, tmp_path):
+    path, image = tiny_run / "model_fewshot.pth", np.array(paint("red"))
+    assert adefs("export", path, "--output", tmp_path / "f.onnx")[0] == 0
+    assert "--overwrite" in adefs("export", path, "--output", tmp_path / "f.onnx")[2]
+    inputs = {"image": image, "boxes": np.float32([[5, 9, 40, 30]])}
+    probabilities, familiarity = onnxruntime.InferenceSession(tmp_path / "f.onnx").run(None, inputs)
+    (expected,) = load_finetuned(path, None).predict(image, inputs["boxes"])
+    assert probabilities.max() == pytest.approx(expected.probability, abs=1e-4)
+    assert familiarity.tolist() == [1]
