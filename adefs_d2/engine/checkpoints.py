@@ -89,11 +89,11 @@ class Checkpoint:
     content: dict[str, Any]  # all of the file, with what the trainer or the fine-tuning added
 
     def config(self, overrides: Mapping[str, Any] | None = None) -> CfgNode:
-        """Its own config, on this machine, without supervision sources."""
+        """Its own config, on this machine, without supervision sources or few-shot settings."""
         settings = {
             key: value
             for key, value in self.settings.items()
-            if key not in LOCAL_KEYS and not key.startswith(("SUPERVISION.", "FEWSHOT.CLASSIFIERS"))
+            if key not in LOCAL_KEYS and not key.startswith(("SUPERVISION.", "FEWSHOT."))
         }
         settings |= {"MODEL.WEIGHTS": str(self.path), **(overrides or {})}
         return config_from_settings(settings, origin=str(self.path))

@@ -18,7 +18,6 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from detectron2.utils.file_io import PathManager
 from torch import distributed, multiprocessing
 
 from adefs_d2.common.errors import UserError
@@ -37,7 +36,6 @@ class Cluster:
 
 def launch(job: Callable[..., object], cluster: Cluster, cfg: CfgNode, **options: Any) -> None:
     """Call `job(cfg, **options)` in every process."""
-    PathManager.set_logging(False)  # or iopath prints a traceback about its telemetry
     work, on_gpu = partial(job, cfg, **options), cfg.MODEL.DEVICE.startswith("cuda")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # torchrun
         per_machine = int(os.environ["LOCAL_WORLD_SIZE"])
@@ -89,7 +87,6 @@ def _child(
     plugins: list[Path],
     errors: Any,
 ) -> None:
-    PathManager.set_logging(False)
     torch.set_num_threads(max(1, torch.get_num_threads() // cluster.per_machine))
     try:
         load_plugins(plugins)

@@ -18,6 +18,7 @@ from detectron2.utils.events import (
     JSONWriter,
     TensorboardXWriter,
 )
+from detectron2.utils.file_io import PathManager
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError, some_of
@@ -144,6 +145,7 @@ class Trainer(TrainerBase):
             ResumeCheckpointHook(cfg.SOLVER.CHECKPOINT_PERIOD),
         ]
         if comm.is_main_process():
+            PathManager.set_logging(False)  # or iopath prints a traceback about its telemetry
             writers = [
                 CommonMetricPrinter(self.max_iter),
                 JSONWriter(str(self.folder / "metrics.json")),

@@ -151,6 +151,7 @@ def test_a_checkpoint_of_format_1_gives_the_figures_that_it_gave(tmp_path):
         "MODEL.DEVICE": "cpu",
     }
     settings |= {"SUPERVISION.SOURCES": "fcn,attributes", "FEWSHOT.CLASSIFIERS": "ridge"}
+    settings |= {"FEWSHOT.SHOTS": 1, "FEWSHOT.TRIALS": 3}
     cfg = read_checkpoint(stored / "checkpoint.pth").config(settings)
     assert validate_checkpoint(cfg) == pytest.approx(answers["base_val"], abs=0.1)
     rows = finetune_and_evaluate(cfg)["results"]
