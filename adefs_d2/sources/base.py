@@ -63,5 +63,6 @@ S = TypeVar("S", bound=type[Source])
 
 
 def register_source(source: S) -> S:
-    SOURCES.append(source)
+    """A plugin's reader is asked before ours, since its format may resemble one of them."""
+    SOURCES.insert(len(SOURCES) if source.__module__.startswith("adefs_d2.") else 0, source)
     return source

@@ -5,6 +5,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
+from detectron2.utils import comm
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
@@ -52,6 +53,8 @@ class TimmTrunk(Trunk):
             raise UserError(f"INPUT.REGION.SIZE must be a multiple of the patch size, {stride}.")
         preprocessing = network.pretrained_cfg
         super().__init__(channels, stride, preprocessing["mean"], preprocessing["std"])
+        if comm.get_world_size() > 1 and cfg.MODEL.DEVICE.startswith("cuda"):
+            network = timm.layers.convert_sync_batchnorm(network)  # which runs on GPUs only
         self.network, self.is_transformer = network, is_transformer
 
     def compute(self, normalised: Tensor) -> Tensor:
