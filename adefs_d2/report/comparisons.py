@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from adefs_d2.report.estimates import Estimate, accuracy, over_seeds, paired_difference
 from adefs_d2.report.published import BASE_VAL, PublishedRow, parse_column, published_tables
-from adefs_d2.report.runs import Result, Run, TableRuns
+from adefs_d2.report.runs import Result, Run, TableRuns, dataset_name
 
 BySeed = Mapping[int, Run]
 FROM_REFERENCE, FROM_CONTROL = "top1_minus_reference", "top1_minus_control"
@@ -20,7 +20,7 @@ HEADINGS = {
     FROM_REFERENCE: "Δ top-1",
     FROM_CONTROL: "Δ control",
 }
-DATASET_NAMES = {"ade": "ADE20K", "cub": "CUB", "sun": "SUN"}
+PAPER_WAYS = {"paper": 193, "all_classes": 482, "episodes": 5}
 # Settings that may differ between the seeds of one experiment.
 PER_SEED = ("SEED", "OUTPUT_DIR", "MODEL.WEIGHTS", "MODEL.DEVICE", "DATASETS.ROOT")
 
@@ -103,13 +103,13 @@ def published_comparison(found: TableRuns) -> Comparison:
         reference = entries[-1] if leads else reference
     for control in (entry for entry in entries if entry.line.is_control):
         for entry in entries:
-            if entry.reference is control.reference and entry is not control:
+            if (entry.reference or entry) is control.reference and entry is not control:
                 entry.control = control
     split = "all" if table.protocol == "all_classes" else "novel_test"
     comparison = _compare(table.title + found.suffix, entries, split, table.protocol, table.columns)
     datasets = {run.benchmark.dataset for runs in found.runs.values() for run in runs.values()}
     if datasets - {table.dataset, "generated"}:
-        comparison.marks.insert(0, f"other data than {DATASET_NAMES[table.dataset]}")
+        comparison.marks.insert(0, f"other data than {dataset_name(table.dataset)}")
     if found.changes:
         comparison.marks.append("changed settings")
     comparison.notes.insert(0, table.note)
@@ -142,7 +142,7 @@ def other_comparisons(runs: list[Run]) -> Iterator[Comparison]:
         columns = [BASE_VAL, *(f"{metric}@{count}" for count in shots for metric in metrics)]
         what = {"paper": split.replace("_", "-"), "all_classes": "all classes"}
         subject = what.get(protocol, f"{split.replace('_', '-')} {protocol}")
-        title = f"Runs on {everyone[0].benchmark.dataset} data: {subject}"
+        title = f"Runs on {dataset_name(everyone[0].benchmark.dataset)} data: {subject}"
         comparison = _compare(title, lines, split, protocol, columns)
         if any(line.paper for line in comparison.lines):
             comparison.notes.append(
@@ -234,22 +234,26 @@ def _compare(
     lines = [entry.line for entry in entries]
     for line in lines:
         line.marks = [mark for mark in line.marks if mark not in shared]
+    ways = {row.ways for row in results}
+    if any(line.paper for line in lines) and ways - {PAPER_WAYS[protocol]}:
+        shared.append(f"{_span(ways)}-way, not the paper's {PAPER_WAYS[protocol]}")
     filled = [
         key for key in columns if any(key in line.ours or key in line.paper for line in lines)
     ]
     return Comparison(title, _method(lines, results, protocol), shared, filled, lines)
 
 
-def _method(lines: list[Line], results: list[Result], protocol: str) -> list[str]:
-    def span(values: set[int]) -> str:
-        return f"{min(values):,}" + (f" to {max(values):,}" if len(values) > 1 else "")
+def _span(values: set[int]) -> str:
+    return f"{min(values):,}" + (f" to {max(values):,}" if len(values) > 1 else "")
 
+
+def _method(lines: list[Line], results: list[Result], protocol: str) -> list[str]:
     if not results:
         return []
     unit = "episodes" if protocol == "episodes" else "support draws"
     seeds = {estimate.seeds for line in lines for estimate in line.ours.values()}
-    task = f"{span({row.ways for row in results})}-way, {span({row.trials for row in results})}"
+    task = f"{_span({row.ways for row in results})}-way, {_span({row.trials for row in results})}"
     if seeds == {1}:
         return [f"{task} {unit}, one seed: the intervals leave out the noise of training."]
     mixed = f", or over {unit} where a row has one" if 1 in seeds else ""
-    return [f"{task} {unit}, {span(seeds)} seeds: the intervals are over seeds{mixed}."]
+    return [f"{task} {unit}, {_span(seeds)} seeds: the intervals are over seeds{mixed}."]

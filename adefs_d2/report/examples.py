@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import read_image
 from adefs_d2.report.charts import long_tail
-from adefs_d2.report.runs import PredictedAttributes, Result, Run
+from adefs_d2.report.runs import PredictedAttributes, Result, Run, dataset_name
 
-CROP_SIDE, CONFUSIONS_SHOWN = 160, 6
+CROP_SIDE, CROP_MARGIN, CONFUSIONS_SHOWN = 160, 1.3, 6
 
 
 @dataclass
@@ -61,10 +61,12 @@ def gather_examples(runs: list[Run], moved: Sequence[Path], images: Path | None)
     sections, images_fit = [], False
     for fingerprint, members in by_benchmark.items():
         facts = members[0].benchmark
-        section = Examples(facts.dataset, [m for m in members[0].marks if "generated" in m])
+        section = Examples(
+            dataset_name(facts.dataset), [m for m in members[0].marks if "generated" in m]
+        )
         sections.append(section)
         try:
-            folder = folders.get(fingerprint, facts.folder)
+            folder = folders.get(fingerprint, Path(facts.folder))
             benchmark = Benchmark(folder, images)
             if benchmark.fingerprint != fingerprint:
                 raise UserError(f"{folder} has been built again with other data.")
@@ -116,7 +118,7 @@ class _Gatherer:
         benchmark, classes = self.benchmark, self.benchmark.categories
         counts = np.bincount(benchmark.regions["category"], minlength=len(classes))
         present = np.flatnonzero(counts)
-        most, least = present[counts[present].argmax()], present[counts[present].argmin()]
+        least, most = present[np.argsort(counts[present])[[0, -1]]]
         self.section.histogram = long_tail(
             counts[present], np.array([classes[index].split for index in present])
         )
@@ -166,17 +168,22 @@ class _Gatherer:
             return []
 
     def _crop(self, region: int) -> bytes:
-        """The crop box, with the object outlined: a crop often holds several."""
-        benchmark, annotation = self.benchmark, self.benchmark.annotations[region]
-        x, y, width, height = annotation.crop_box
-        zoom = CROP_SIDE / max(width, height)
+        """A square around the object, which is outlined because it may have neighbours."""
+        benchmark, (x, y, width, height) = self.benchmark, self.benchmark.annotations[region].bbox
+        side = CROP_MARGIN * max(width, height)
         path = benchmark.image_path(benchmark.images[benchmark.regions["image"][region]])
-        image, (_, full_width) = read_image(path, zoom)
-        corners = np.multiply([x, y, x + width, y + height], image.width / full_width)
-        size = max(1, round(width * zoom)), max(1, round(height * zoom))
-        crop = image.resize(size, box=tuple(np.minimum(corners, image.size * 2).tolist()))
-        left, top, across, down = (np.subtract(annotation.bbox, [x, y, 0, 0]) * zoom).tolist()
-        ImageDraw.Draw(crop).rectangle((left, top, left + across, top + down), None, "#ffd43b", 2)
+        image, (_, full_width) = read_image(path, CROP_SIDE / side)
+        centre, outwards = np.tile([x + width / 2, y + height / 2], 2), np.array([-1, -1, 1, 1]) / 2
+        window = (centre + outwards * side) * image.width / full_width
+        crop = image.transform(
+            (2 * CROP_SIDE, 2 * CROP_SIDE),
+            Image.Transform.EXTENT,
+            window.tolist(),
+            Image.Resampling.BICUBIC,
+            fillcolor="#f1f3f5",
+        ).reduce(2)
+        outline = CROP_SIDE * (0.5 + outwards * [width, height, width, height] / side)
+        ImageDraw.Draw(crop).rectangle(outline.tolist(), outline="#ffd43b", width=2)
         stream = io.BytesIO()
-        ImageOps.pad(crop, (CROP_SIDE, CROP_SIDE), color="#f1f3f5").save(stream, "JPEG", quality=85)
+        crop.save(stream, "JPEG", quality=85)
         return stream.getvalue()

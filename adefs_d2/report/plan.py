@@ -138,7 +138,8 @@ def make_plan(
         raise UserError("Give a folder from `adefs build` as --benchmark, --cub or --sun.")
     if common.SEED < 0:
         raise UserError("SEED must be at least 0, so that finished runs can be found again.")
-    tables, benchmarks = choose_tables(names, set(folders)), {}
+    tables = choose_tables(names, set(folders))
+    benchmarks: dict[str, Benchmark] = {}
     images = Path(common.DATASETS.IMAGE_ROOT) if common.DATASETS.IMAGE_ROOT else None
     for name, table in tables.items():
         if table.dataset not in folders:

@@ -96,6 +96,10 @@ class Findings:
     others: list[Run]  # in no table
 
 
+def dataset_name(dataset: str) -> str:
+    return {"ade": "ADE20K", "generated": "generated"}.get(dataset, dataset.upper())
+
+
 def read_run(path: Path, name: str) -> Run:
     content = read_json(path)
     version = content.get("format_version") if isinstance(content, dict) else None

@@ -75,7 +75,8 @@ def test_report_has_means_and_paired_differences_over_seeds(finished):
     ours = {c["metric"]: c for c in cells(finished) if c["row"].endswith("+Seg, CL")}
     assert float(ours["top1"]["ours"]) == pytest.approx(sum(top1("fcn_R18")) / 2, abs=1e-3)
     assert (ours["top1"]["seeds"], ours["top1"]["paper"]) == ("2", "26.57")
-    assert "generated scenes" in ours["top1"]["marks"]
+    for mark in ("generated scenes", "not the paper's 193", "changed settings"):
+        assert mark in ours["top1"]["marks"]
     low, high = stats.ttest_rel(top1("fcn_R18"), top1("baseline_R18")).confidence_interval()
     difference = ours["top1_minus_reference"]
     assert float(difference["ours"]) == pytest.approx((low + high) / 2, abs=1e-3)
@@ -151,7 +152,7 @@ def test_agam_tables_train_each_count_of_shots_and_use_the_best_weights(adefs, d
         assert run["settings"]["MODEL.WEIGHTS"].endswith("model_best.pth")
         assert {row["shots"] for row in run["results"]} == {run["settings"]["EPISODES.SHOTS"]}
     table = cells(tmp_path)
-    assert sum(cell["metric"] == "top1_minus_control" for cell in table) == 3 * 2
+    assert sum(cell["metric"] == "top1_minus_control" for cell in table) == 4 * 2
     for cell in table:
         assert cell["ours"]
         assert ("novel-class attributes" in cell["marks"]) != ("without" in cell["row"])
