@@ -12,6 +12,7 @@ from adefs_d2.engine.evaluate import finetune_and_evaluate
 from adefs_d2.scenes import generate_scenes
 
 CONFIGS = sorted(path.relative_to(SHIPPED).as_posix() for path in SHIPPED.rglob("*.yaml"))
+NOTHING_TO_TRAIN = {"agam/ade_dinov2_S_plain.yaml"}  # a frozen trunk, and a head without weights
 # Sizes and counts only: what a config is about stays as it is.
 SMALL = {
     "MODEL.DEVICE": "cpu",
@@ -56,8 +57,11 @@ def test_config_trains_and_evaluates(name, small_benchmark, tmp_path):
     settings["EPISODES.TEST_COUNT"] = min(shipped.EPISODES.TEST_COUNT, 2)
     if timm_name := shipped.MODEL.TIMM.NAME:
         settings["MODEL.TIMM.NAME"] = "test_vit" if "vit" in timm_name else "test_resnet"
-    train(config_from_settings(settings))
-    weights = {"MODEL.WEIGHTS": str(tmp_path / "model_final.pth")}
+    if name in NOTHING_TO_TRAIN:
+        weights = {"FEWSHOT.ALLOW_UNTRAINED": True}  # the stand-in trunk is not pretrained
+    else:
+        train(config_from_settings(settings))
+        weights = {"MODEL.WEIGHTS": str(tmp_path / "model_final.pth")}
     finetune_and_evaluate(config_from_settings(settings | weights))
 
     rows = json.loads((tmp_path / "fewshot.json").read_text())["results"]
