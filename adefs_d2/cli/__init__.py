@@ -4,7 +4,6 @@ Each command imports its work when it runs, so that `--help` and the builder nev
 """
 
 import argparse
-import importlib.util
 import io
 import logging
 import sys
@@ -12,26 +11,35 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from adefs_d2 import __version__
+from adefs_d2.cli import (
+    attention,
+    browse,
+    build,
+    demo,
+    export,
+    fewshot,
+    predict,
+    report,
+    reproduce,
+    teach,
+    train,
+)
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.plugins import load_plugins
 
-COMMANDS = [
-    importlib.import_module(f"adefs_d2.cli.{n}")
-    for n in [
-        "demo",
-        "build",
-        "train",
-        "fewshot",
-        "teach",
-        "predict",
-        "export",
-        "reproduce",
-        "report",
-        "browse",
-        "attention",
-    ]
-    if importlib.util.find_spec(f"adefs_d2.cli.{n}")
-]
+COMMANDS = (
+    demo,
+    build,
+    browse,
+    train,
+    fewshot,
+    teach,
+    predict,
+    export,
+    reproduce,
+    report,
+    attention,
+)
 
 
 def make_parser() -> argparse.ArgumentParser:

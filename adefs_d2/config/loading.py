@@ -21,15 +21,19 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 def load_config(path: str | Path, overrides: Sequence[object] = ()) -> CfgNode:
     """`overrides` are KEY VALUE pairs, as on the command line."""
+    file = find_config(path)
+    settings = read_config(file) | parse_overrides(overrides)
+    return config_from_settings(settings, origin=f"{file} or its overrides")
+
+
+def parse_overrides(overrides: Sequence[object]) -> dict[str, Any]:
+    """KEY VALUE, or KEY=VALUE."""
     words: list[object] = []
     for word in overrides:
-        is_assignment = len(words) % 2 == 0 and "=" in str(word)
-        words += str(word).split("=", 1) if is_assignment else [word]
+        words += str(word).split("=", 1) if len(words) % 2 == 0 else [word]
     if len(words) % 2:
         raise UserError(f"Settings come in KEY VALUE pairs, but these do not: {words}.")
-    file = find_config(path)
-    pairs = dict(zip(map(str, words[::2]), words[1::2], strict=True))
-    return config_from_settings(read_config(file) | pairs, origin=f"{file} or its overrides")
+    return dict(zip(map(str, words[::2]), words[1::2], strict=True))
 
 
 def config_from_settings(settings: Mapping[str, Any], origin: str = "the settings") -> CfgNode:

@@ -11,6 +11,7 @@ from detectron2.utils import comm
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.files import remove_partial_writes
 from adefs_d2.config import config_from_settings, settings_of
+from adefs_d2.config.checks import is_episodic
 from adefs_d2.data.datasets import open_benchmark
 from adefs_d2.data.label_space import make_label_space, training_regions
 from adefs_d2.engine.hooks import catching_sigterm
@@ -56,8 +57,12 @@ def train(cfg: CfgNode, *, resume: bool = False) -> None:
         if len(stages) > 1:
             check_trainable(cfg, benchmark)
         with claim_run_folder(cfg, benchmark, resume=resume):
-            for stage in stages:
-                train_stage(stage, benchmark, asked_to_stop)
+            try:
+                for stage in stages:
+                    train_stage(stage, benchmark, asked_to_stop)
+            except SystemExit:
+                logger.info("Continue with --resume.")
+                raise
             logger.info("The trained model is %s", output / FINAL)
 
 
@@ -78,7 +83,9 @@ def train_stage(stage: CfgNode, benchmark: Benchmark, asked_to_stop: Event) -> N
     trainer = Trainer(stage, benchmark)
     logger.info(
         "Training %s: steps %d to %d, %d base classes, %d regions, on %s.",
-        " + ".join(["classification", *stage.SUPERVISION.SOURCES]),
+        " + ".join(
+            ["episodes" if is_episodic(stage) else "classification", *stage.SUPERVISION.SOURCES]
+        ),
         trainer.start_iter,
         trainer.max_iter,
         len(trainer.model.labels.class_ids),
@@ -86,5 +93,5 @@ def train_stage(stage: CfgNode, benchmark: Benchmark, asked_to_stop: Event) -> N
         stage.MODEL.DEVICE,
     )
     if not trainer.train(asked_to_stop):
-        logger.info("Stopped and saved after %d steps. Continue with --resume.", trainer.iter + 1)
+        logger.info("Stopped and saved after %d steps.", trainer.iter + 1)
         raise SystemExit(0)

@@ -1,31 +1,29 @@
 """Evaluates a checkpoint, and writes `fewshot.json` and the fine-tuned model."""
 
-import hashlib
 import itertools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from adefs_d2 import __version__
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError, some_of
-from adefs_d2.common.files import read_json, write_json
+from adefs_d2.common.files import read_json, sha256, write_json
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.data.datasets import open_benchmark
-from adefs_d2.engine.checkpoints import Provenance, load_model, read_checkpoint, save_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint, save_checkpoint
+from adefs_d2.engine.provenance import Provenance
 from adefs_d2.engine.run_folder import FINAL
 from adefs_d2.engine.validation import validate
-from adefs_d2.fewshot.classifiers.span import LinearScorer
-from adefs_d2.fewshot.evaluation import FewShotEvaluation, Row
-from adefs_d2.fewshot.results_table import format_results
-from adefs_d2.modeling.supervision.attributes import Attributes
+from adefs_d2.engine.weights import load_model
+from adefs_d2.fewshot.attribute_examples import predicted_attributes
+from adefs_d2.fewshot.evaluation import FewShotEvaluation
+from adefs_d2.fewshot.finetuned import finetuned_classifier
+from adefs_d2.fewshot.results_table import RESULTS, RESULTS_VERSION, format_results
 
-RESULTS, FINETUNED = "fewshot.json", "model_fewshot.pth"
-RESULTS_VERSION, ATTRIBUTE_EXAMPLES = 1, 8
+FINETUNED = "model_fewshot.pth"
 
 
 def validate_checkpoint(cfg: CfgNode, *, resume: bool = False) -> dict[str, float]:
@@ -57,7 +55,7 @@ def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> d
     if not rows:
         raise UserError(
             f"{' and '.join(splits)} of {benchmark.folder} have no two classes with more regions "
-            f"than FEWSHOT.SHOTS {cfg.FEWSHOT.SHOTS}. Build with other thresholds, or lower the shots."
+            f"than FEWSHOT.SHOTS {cfg.FEWSHOT.SHOTS}. Lower them, or build another split."
         )
     last_split = rows[-1]["split"]
     if cfg.FEWSHOT.ALL_CLASSES:
@@ -78,67 +76,22 @@ def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> d
         "base_val": _stored_validation(cfg, benchmark),
         "results": rows,
         "support_draws": evaluation.saved_draws,
-        "predicted_attributes": _predicted_attributes(evaluation, last_split),
+        "predicted_attributes": predicted_attributes(evaluation, last_split),
     }
-    finetuned = _finetuned_classifier(evaluation, rows)
+    finetuned = finetuned_classifier(evaluation, rows)
     if comm.is_main_process():
         _write(Path(cfg.OUTPUT_DIR), results, evaluation, provenance, finetuned)
     return results
 
 
 def _checksum(weights: str) -> str | None:
-    return hashlib.sha256(Path(weights).read_bytes()).hexdigest() if weights else None
+    return sha256(Path(weights).read_bytes()) if weights else None
 
 
 def _stored_validation(cfg: CfgNode, benchmark: Benchmark) -> dict[str, float]:
     """Training measured base-val when it saved the weights; that is too slow to repeat."""
     content = read_checkpoint(cfg.MODEL.WEIGHTS).content if cfg.MODEL.WEIGHTS else {}
     return content.get("base_val", {}) if content.get("benchmark") == benchmark.fingerprint else {}
-
-
-@torch.no_grad()
-def _predicted_attributes(evaluation: FewShotEvaluation, split: str) -> list[Row]:
-    """The likeliest attributes of the largest region of a few novel classes (Figure 5)."""
-    head, benchmark = evaluation.model.all_sources.get("attributes"), evaluation.benchmark
-    if not isinstance(head, Attributes):
-        return []
-    embeddings, names = evaluation.embeddings(split), evaluation.model.labels.attribute_names
-    annotations = [benchmark.annotations[region] for region in embeddings.regions]
-    by_area = np.argsort([item.area for item in annotations], kind="stable").tolist()
-    largest = {annotations[row].category_id: row for row in by_area}
-    examples = []
-    for _, row in sorted(largest.items())[:: -(-len(largest) // ATTRIBUTE_EXAMPLES)]:
-        chances, best = head.linear(embeddings.query[row]).sigmoid().topk(min(6, len(names)))
-        guesses = {
-            names[n]: round(p, 3) for n, p in zip(best.tolist(), chances.tolist(), strict=True)
-        }
-        examples.append({"region_id": annotations[row].id, "attributes": guesses})
-    return examples
-
-
-def _finetuned_classifier(evaluation: FewShotEvaluation, rows: list[Row]) -> dict[str, Any] | None:
-    """The first linear classifier, fitted on the first draw of the last split at the most shots."""
-    fitted = [row for row in rows if row["protocol"] == "paper"]
-    if not fitted:
-        return None
-    split = fitted[-1]["split"]
-    shots = max(row["shots"] for row in fitted if row["split"] == split)
-    draws, embeddings = evaluation.draws(split, shots), evaluation.embeddings(split)
-    labels = torch.from_numpy(draws.support_labels).to(embeddings.query.device)
-    classes = [evaluation.benchmark.categories[index] for index in draws.categories]
-    for name in evaluation.settings.CLASSIFIERS:
-        scorer = evaluation.classifier(name, shots).fit(
-            embeddings.support[draws.support[0]], labels
-        )
-        if isinstance(scorer, LinearScorer):
-            return {
-                "classifier": name,
-                "class_ids": [item.id for item in classes],
-                "class_names": [item.name for item in classes],
-                "support_region_ids": draws.region_ids[draws.support[0]].tolist(),
-                "state": scorer.cpu().state_dict(),
-            }
-    return None
 
 
 def _write(

@@ -1,10 +1,12 @@
-"""What happens between steps: validation and checkpoints."""
+"""What happens between steps: validation, checkpoints and logging."""
 
 import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event, current_thread, main_thread
+
+from detectron2.utils.events import EventWriter
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.engine.run_folder import BEST, LAST
@@ -48,6 +50,22 @@ class ResumeCheckpointHook(PeriodicHook):
     def act(self) -> None:
         if self.trainer.iter + 1 < self.trainer.max_iter:
             self.trainer.save(LAST)
+
+
+class WriterHook(PeriodicHook):
+    """Unlike Detectron2's `PeriodicWriter`, it does not write the last step twice."""
+
+    def __init__(self, writers: list[EventWriter], period: int) -> None:
+        super().__init__(period)
+        self.writers = writers
+
+    def act(self) -> None:
+        for writer in self.writers:
+            writer.write()
+
+    def after_train(self) -> None:
+        for writer in self.writers:
+            writer.close()
 
 
 @contextmanager

@@ -23,7 +23,8 @@ from adefs_d2.common.files import (
     write_json,
 )
 from adefs_d2.config import settings_of
-from adefs_d2.engine.checkpoints import LOCAL_KEYS, differences
+from adefs_d2.engine.checkpoints import LOCAL_KEYS
+from adefs_d2.engine.weights import differences
 
 FINAL, BEST, LAST = "model_final.pth", "model_best.pth", "model_last.pth"
 # These cannot change the trained weights, so they may differ when a run resumes.

@@ -11,7 +11,9 @@ from adefs_d2.modeling import RegionClassifier
 
 
 def build_optimizer(model: RegionClassifier) -> torch.optim.Optimizer:
-    solver, trunk, heads = model.cfg.SOLVER, [], []
+    solver = model.cfg.SOLVER
+    trunk: list[torch.Tensor] = []
+    heads: list[torch.Tensor] = []
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             (trunk if name.startswith("backbone.") else heads).append(parameter)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import HookBase, PeriodicWriter, TrainerBase, create_ddp_model
+from detectron2.engine import HookBase, TrainerBase, create_ddp_model
 from detectron2.utils import comm
 from detectron2.utils.events import (
     CommonMetricPrinter,
@@ -30,15 +30,17 @@ from adefs_d2.data.label_space import make_label_space, training_regions
 from adefs_d2.data.loaders import Loader, training_loader
 from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.data.samplers import Episodes, Sampler, shuffled_batches
-from adefs_d2.engine.checkpoints import (
-    first_provenance,
-    load_weights,
-    read_checkpoint,
-    save_checkpoint,
+from adefs_d2.engine.checkpoints import read_checkpoint, save_checkpoint
+from adefs_d2.engine.hooks import (
+    BaseValidationHook,
+    BestCheckpointHook,
+    ResumeCheckpointHook,
+    WriterHook,
 )
-from adefs_d2.engine.hooks import BaseValidationHook, BestCheckpointHook, ResumeCheckpointHook
+from adefs_d2.engine.provenance import first_provenance
 from adefs_d2.engine.run_folder import FINAL, LAST
 from adefs_d2.engine.solver import build_optimizer, build_schedule
+from adefs_d2.engine.weights import load_weights
 from adefs_d2.fewshot.hook import FewShotHook
 from adefs_d2.modeling import RegionClassifier
 
@@ -151,10 +153,10 @@ class Trainer(TrainerBase):
                 JSONWriter(str(self.folder / "metrics.json")),
                 TensorboardXWriter(str(self.folder)),
             ]
-            hooks.append(PeriodicWriter(writers, math.gcd(LOG_PERIOD, period)))
+            hooks.append(WriterHook(writers, math.gcd(LOG_PERIOD, period)))
         return hooks
 
-    def train(self, asked_to_stop: Event) -> bool:  # type: ignore[override]
+    def train(self, asked_to_stop: Event) -> bool:
         """Whether the stage finished. If asked to stop, it saves first."""
         self.register_hooks(self.build_hooks())
         # Reading a loss makes the host wait for the device and the processes for each other.

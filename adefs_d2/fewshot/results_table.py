@@ -4,6 +4,8 @@ from typing import Any
 
 from adefs_d2.common.errors import some_of
 
+RESULTS, RESULTS_VERSION = "fewshot.json", 1
+
 
 def with_interval(mean: float, interval: float | None) -> str:
     return f"{mean:.1f}" if interval is None else f"{mean:.1f} ±{interval:.1f}"

@@ -12,7 +12,8 @@ from adefs_d2.common.errors import UserError, check_format_version
 from adefs_d2.common.files import write_bytes
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.data.label_space import LabelSpace
-from adefs_d2.engine.checkpoints import LOCAL_KEYS, load_exactly
+from adefs_d2.engine.checkpoints import LOCAL_KEYS
+from adefs_d2.engine.weights import load_exactly
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.recogniser.embedder import Embedder
 from adefs_d2.recogniser.examples import MAX_EXAMPLES, Example, ExampleSet

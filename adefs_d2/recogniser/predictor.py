@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.engine.checkpoints import load_exactly, load_model, read_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint
+from adefs_d2.engine.weights import load_exactly, load_model
 from adefs_d2.recogniser.embedder import Embedder
 from adefs_d2.recogniser.extraction import embed_photos
 from adefs_d2.recogniser.file import on_device

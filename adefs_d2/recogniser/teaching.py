@@ -11,7 +11,8 @@ import torch
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import sha256
 from adefs_d2.config import config_from_settings, load_config, settings_of
-from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint
+from adefs_d2.engine.weights import load_model
 from adefs_d2.recogniser.embedder import Embedder
 from adefs_d2.recogniser.examples import Example, ExampleSet, check_limit, check_two_classes
 from adefs_d2.recogniser.extraction import embed_photos

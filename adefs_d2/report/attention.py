@@ -18,7 +18,7 @@ from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import Record, RegionDataset
 from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.data.samplers import Episodes
-from adefs_d2.engine.checkpoints import load_model
+from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot.extraction import frozen
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads

@@ -19,11 +19,12 @@ from adefs_d2.common.files import safe_file_name, sha256
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.config.files import SHIPPED, find_config, flatten, read_config
+from adefs_d2.config.loading import parse_overrides
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
 from adefs_d2.engine.curriculum import plan_stages
 from adefs_d2.engine.run_folder import BEST, FINAL, training_settings
+from adefs_d2.fewshot.results_table import RESULTS
 from adefs_d2.report.published import PublishedRow, PublishedTable, choose_tables
-from adefs_d2.report.runs import RESULTS
 from adefs_d2.report.table_records import TableRecord
 
 logger = logging.getLogger(__name__)
@@ -118,12 +119,7 @@ def read_overlay(file: str | None, words: list[str]) -> Settings:
     """The file's settings under the KEY VALUE pairs. The file's own OUTPUT_DIR is not for us."""
     settings = read_config(find_config(file)) if file else {}
     settings.pop("OUTPUT_DIR", None)
-    pairs: list[str] = []
-    for word in words:
-        pairs += word.split("=", 1) if len(pairs) % 2 == 0 else [word]
-    if len(pairs) % 2:
-        raise UserError(f"Settings come in KEY VALUE pairs, but these do not: {pairs}.")
-    return settings | dict(zip(pairs[::2], pairs[1::2], strict=True))
+    return settings | parse_overrides(words)
 
 
 def make_plan(

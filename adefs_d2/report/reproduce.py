@@ -63,7 +63,7 @@ def _run_plan(_: CfgNode, plan: Plan) -> None:
                     say(f"\n[{number}/{len(plan.jobs)}] {job.name}, seed {job.evaluation.SEED}")
                     _run_job(job, plan, asked_to_stop)
         except SystemExit:
-            say("The tables are not finished. The same command continues them; it needs no flag.")
+            say("The tables are not finished. The same command continues them.")
             raise
         if is_main:
             folders = [benchmark.folder for benchmark in plan.benchmarks.values()]

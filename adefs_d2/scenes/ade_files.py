@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from scipy.io import savemat
 
-from .catalogue import CLASS_IDS, PART_PHRASES, TOYS
-from .picture import Labels, Picture
+from adefs_d2.scenes.catalogue import CLASS_IDS, PART_PHRASES, TOYS
+from adefs_d2.scenes.picture import Labels, Picture
 
 INDEX_NAME = "index_ade20k.mat"
 # The real index starts every folder with this, wherever the archive was unpacked.

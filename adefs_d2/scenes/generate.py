@@ -6,9 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from .ade_files import INDEX_NAME, image_paths, write_attributes, write_index, write_picture
-from .catalogue import QUOTA_IMAGES, SCENES, TOYS, Toy
-from .picture import draw_picture
+from adefs_d2.scenes.ade_files import (
+    INDEX_NAME,
+    image_paths,
+    write_attributes,
+    write_index,
+    write_picture,
+)
+from adefs_d2.scenes.catalogue import QUOTA_IMAGES, SCENES, TOYS, Toy
+from adefs_d2.scenes.picture import draw_picture
 
 MIN_SIDE = 64
 FAVOURITE_SCENE_ODDS = 4

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import ndimage
 
-from .catalogue import SCENES, STUFF_COLOURS, Toy
-from .sprites import draw_toy
+from adefs_d2.scenes.catalogue import SCENES, STUFF_COLOURS, Toy
+from adefs_d2.scenes.sprites import draw_toy
 
 # A toy's tile, as a share of the side of a square with the picture's area.
 TILE_SHARES = (0.26, 0.37)

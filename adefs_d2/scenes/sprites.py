@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from .catalogue import Toy
+from adefs_d2.scenes.catalogue import Toy
 
 # x runs right and y down; a toy with all its parts fits within about 1 of the origin.
 Field = Callable[[np.ndarray, np.ndarray], np.ndarray]

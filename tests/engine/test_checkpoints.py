@@ -9,8 +9,9 @@ from detectron2.checkpoint import DetectionCheckpointer
 
 from adefs_d2.benchmark.build import BuildOptions, build_benchmark
 from adefs_d2.benchmark.folder import Benchmark
-from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.evaluate import finetune_and_evaluate, validate_checkpoint
+from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot.classifiers.span import LinearScorer
 from adefs_d2.fewshot.extraction import extract
 from adefs_d2.modeling import RegionClassifier

@@ -7,9 +7,10 @@ import torch
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.data.samplers import Episodes
-from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.evaluate import finetune_and_evaluate
+from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot import episodes as episodes_module
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.fewshot.episodes import score_episodes

@@ -9,7 +9,8 @@ from PIL import Image, ImageFont
 
 from adefs_d2 import Recogniser
 from adefs_d2.benchmark.folder import Benchmark
-from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint
+from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot.classifiers.span import LinearScorer
 from adefs_d2.fewshot.extraction import extract
 from adefs_d2.recogniser.pictures import FONT

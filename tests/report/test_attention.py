@@ -7,8 +7,9 @@ import torch
 from PIL import Image
 
 from adefs_d2.benchmark.folder import Benchmark
-from adefs_d2.engine.checkpoints import load_model, read_checkpoint
+from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.curriculum import train
+from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot.extraction import extract
 from adefs_d2.report.attention import GAP, GROUP_GAP, TILE, describe, draw_episode, explain
 from adefs_d2.report.drawing import with_heat

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from adefs_d2.engine.checkpoints import load_model
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.validation import validate
+from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot.evaluation import FewShotEvaluation
 from adefs_d2.modeling import RegionClassifier
 

@@ -1,0 +1,33 @@
+"""The classifier that is saved with the fine-tuned model."""
+
+from typing import Any
+
+import torch
+
+from adefs_d2.fewshot.classifiers.span import LinearScorer
+from adefs_d2.fewshot.evaluation import FewShotEvaluation, Row
+
+
+def finetuned_classifier(evaluation: FewShotEvaluation, rows: list[Row]) -> dict[str, Any] | None:
+    """The first linear classifier, fitted on the first draw of the last split at the most shots."""
+    fitted = [row for row in rows if row["protocol"] == "paper"]
+    if not fitted:
+        return None
+    split = fitted[-1]["split"]
+    shots = max(row["shots"] for row in fitted if row["split"] == split)
+    draws, embeddings = evaluation.draws(split, shots), evaluation.embeddings(split)
+    labels = torch.from_numpy(draws.support_labels).to(embeddings.query.device)
+    classes = [evaluation.benchmark.categories[index] for index in draws.categories]
+    for name in evaluation.settings.CLASSIFIERS:
+        scorer = evaluation.classifier(name, shots).fit(
+            embeddings.support[draws.support[0]], labels
+        )
+        if isinstance(scorer, LinearScorer):
+            return {
+                "classifier": name,
+                "class_ids": [item.id for item in classes],
+                "class_names": [item.name for item in classes],
+                "support_region_ids": draws.region_ids[draws.support[0]].tolist(),
+                "state": scorer.cpu().state_dict(),
+            }
+    return None
