@@ -5,6 +5,7 @@ at which it turns on and off.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -59,22 +60,48 @@ def sample_mask(
     return np.searchsorted(edges, columns * height + rows[:, None], side="right") % 2 == 1
 
 
+class Painting(NamedTuple):
+    """A label map as runs down its columns. None crosses from one column to the next."""
+
+    shape: tuple[int, int]
+    starts: np.ndarray
+    labels: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts, append=self.shape[0] * self.shape[1])
+
+    def pixels(self) -> np.ndarray:
+        return np.repeat(self.labels, self.lengths).reshape(self.shape[::-1]).T
+
+
 def paint_masks(
     layers: Sequence[tuple[str, int]], height: int, rows: np.ndarray, columns: np.ndarray
-) -> np.ndarray:
+) -> Painting:
     """A label map at the given pixels: 0, then each (mask, label) over the earlier ones.
 
-    `rows` must not decrease. The map at the image's own size is never made.
+    `rows` must not decrease.
     """
-    distinct_columns, column_order = np.unique(columns, return_inverse=True)
-    canvas = np.zeros(len(distinct_columns) * len(rows), np.uint16)
-    for text, label in layers:
-        edges = decode_edges(text)
-        column, row = np.divmod(edges[: len(edges) // 2 * 2], height)
-        index = np.searchsorted(distinct_columns, column)
-        sampled = distinct_columns[np.minimum(index, len(distinct_columns) - 1)] == column
-        moved = index * len(rows) + sampled * np.searchsorted(rows, row)
-        if len(moved):
-            inside = np.repeat(np.arange(len(moved) - 1) % 2 == 0, np.diff(moved))
-            canvas[moved[0] : moved[-1]][inside] = label
-    return canvas.reshape(len(distinct_columns), len(rows))[column_order].T
+    distinct, column_order = np.unique(columns, return_inverse=True)
+    all_edges = [decode_edges(text) for text, _ in layers]
+    column, row = np.divmod(np.concatenate([np.empty(0, np.int64), *all_edges]), height)
+    # Move each edge to the first sampled pixel at or after it.
+    index = np.searchsorted(distinct, column)
+    sampled = distinct[np.minimum(index, len(distinct) - 1)] == column
+    moved = index * len(rows) + sampled * np.searchsorted(rows, np.arange(height))[row]
+    tops = np.arange(len(distinct) + 1) * len(rows)
+    cuts, places = np.unique(np.concatenate([moved, tops]), return_inverse=True)
+    *own_places, first_runs = np.split(places, np.cumsum([len(e) for e in all_edges], dtype=int))
+    labels = np.zeros(len(cuts), np.uint16)
+    for (_, label), own in zip(layers, own_places, strict=True):
+        begins, ends = own[: len(own) // 2 * 2].reshape(-1, 2).T
+        labels[_ranges(begins, ends - begins)] = label
+    counts = np.diff(first_runs)[column_order]
+    runs = _ranges(first_runs[column_order], counts)
+    shifts = (np.arange(len(columns)) - column_order) * len(rows)
+    return Painting((len(rows), len(columns)), cuts[runs] + np.repeat(shifts, counts), labels[runs])
+
+
+def _ranges(begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges of these lengths, joined."""
+    return np.repeat(begins - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())

@@ -72,7 +72,8 @@ def to_tensor(image: Image.Image) -> Tensor:
 
 def resize(image: Tensor, height: int, width: int) -> Tensor:
     """Pillow's bilinear filter, which torch computes several times faster on bytes."""
-    return interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+    batch = image.permute(1, 2, 0)[None].permute(0, 3, 1, 2)  # image[None] loses channels-last
+    return interpolate(batch, (height, width), mode="bilinear", antialias=True)[0]
 
 
 def corners(boxes: Tensor) -> Tensor:

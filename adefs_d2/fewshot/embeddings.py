@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adefs_d2.fewshot.products import inner_products
+
 MAX_SHARED_ROWS = 16_000  # their products take 1 GB
 
 
@@ -23,7 +25,9 @@ class Embeddings:
     @cached_property
     def cross_products(self) -> Tensor:
         """(N, N): support rows by query rows."""
-        return self.support_products if self.support is self.query else self.support @ self.query.T
+        if self.support is self.query:
+            return self.support_products
+        return inner_products(self.support, self.query)
 
     @cached_property
     def support_products(self) -> Tensor:
@@ -31,9 +35,9 @@ class Embeddings:
         rows, block = self.support, 512
         products = rows.new_empty(len(rows), len(rows))
         for start in range(0, len(rows), block):
-            strip = rows[start : start + block] @ rows[start:].T
-            products[start : start + block, start:] = strip
-            products[start:, start : start + block] = strip.T
+            strip = inner_products(rows[start:], rows[start : start + block])
+            products[start : start + block, start:] = strip.T
+            products[start:, start : start + block] = strip
         return products
 
     @cached_property

@@ -64,4 +64,7 @@ def _scorer(
 
 
 def _look_up(products: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    return products.take(rows * len(products) + columns)
+    """`products[rows, columns]`, by gather, which is the fastest of torch's ways."""
+    places = rows * len(products) + columns
+    flat = products.reshape(1, -1).expand(len(places), -1)
+    return flat.gather(1, places.flatten(1)).view(places.shape)

@@ -175,7 +175,7 @@ class _Canvas:
     def _paint(self, masks: Sequence[schema.Mask | tuple[()] | None]) -> np.ndarray:
         """At each pixel, the number from 1 of the last mask that covers it."""
         layers = [(mask.counts, number) for number, mask in enumerate(masks, start=1) if mask]
-        return paint_masks(layers, self.image.height, self.rows, self.columns)
+        return paint_masks(layers, self.image.height, self.rows, self.columns).pixels()
 
     def regions(self, shown: Sequence[Region]) -> Image.Image:
         labels = self._paint([region.annotation.segmentation for region in shown])

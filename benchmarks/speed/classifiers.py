@@ -101,6 +101,5 @@ def run_episodes(scratch: Path) -> None:
                 "ours": partial(_episodes, size, shots, True),
             },
             rounds=3,
-            warm_up=0,
         ).values()
         report_ratio(f"episodes (accuracy {loop.answer:.3f} and {ours.answer:.3f})", loop, ours)

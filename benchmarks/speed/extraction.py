@@ -18,7 +18,7 @@ from adefs_d2.modeling.trunks.windowed import WindowedResNet
 from benchmarks.speed.harness import Work, compare, report_ratio, samples
 from benchmarks.speed.stock import StockModel
 
-IMAGES = 16
+IMAGES = 64
 
 
 def _inputs() -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -77,7 +77,7 @@ def _windows() -> Work:
 
 def run(scratch: Path) -> None:
     contenders = {f"whole images ({IMAGES})": partial(_whole_images), "windows": partial(_windows)}
-    whole, windows = compare(contenders, rounds=2).values()
+    whole, windows = compare(contenders, rounds=1, warm_up=0).values()
     report_ratio("extraction", whole, windows)
     difference = np.abs(np.subtract(whole.answer, windows.answer)).max()
     print(f"  => the features differ by at most {difference:.1e}")

@@ -3,6 +3,7 @@
 It is fp32 and NCHW, reads label maps from PNG files, and takes the loss on enlarged logits.
 """
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from detectron2.layers import Conv2d, get_norm
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, ResNet
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, BoxMode, ImageList, Instances
+from detectron2.utils.file_io import PathManager
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,6 +22,7 @@ from torch.nn import functional as F
 from adefs_d2.common.masks import paint_masks
 
 IGNORE = 255
+PathManager.set_logging(False)
 
 
 class StockModel(nn.Module):
@@ -68,8 +71,8 @@ def with_label_file(record: dict, classes: int, folder: Path) -> dict:
         ]
         layers += [(item["segmentation"]["counts"], IGNORE + 1) for item in record["ignore"]]
         rows, columns = np.arange(record["height"]), np.arange(record["width"])
-        labels = paint_masks(layers, record["height"], rows, columns)
-        partial = path.with_suffix(f".{id(record)}.png")
+        labels = paint_masks(layers, record["height"], rows, columns).pixels()
+        partial = path.with_suffix(f".{os.getpid()}.png")
         Image.fromarray(np.where(labels, labels - 1, classes).astype(np.uint8)).save(partial)
         partial.replace(path)
     return record | {"sem_seg_file_name": str(path)}

@@ -1,15 +1,20 @@
 """Training steps and loading against the stock baseline, on real ADE images."""
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
+from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.config import load_config
 from adefs_d2.data.batch import collate
 from adefs_d2.data.datasets import open_benchmark
+from adefs_d2.data.label_space import LabelSpace, make_label_space
 from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.engine.trainer import Trainer
 from benchmarks.speed.harness import Work, compare, report_ratio
@@ -21,65 +26,73 @@ FCN = ["SUPERVISION.SOURCES", "fcn"]
 # One of each kind in the paper's Table 2; its other rows are variants of these.
 ALL_HEADS = ["SUPERVISION.SOURCES", "fcn,attributes,hierarchy,parts,scene,box,mask"]
 CLASSES = 189  # the sample has regions of fewer, but the heads are sized as for all of ADE20K
-EPOCH_IMAGES = 16
 
 
-def _trainer(folder: Path, config: str, overrides: list[object], device: str = "cpu") -> Trainer:
-    from adefs_d2.engine import trainer
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+    images: int
+    batch: int
+    loads: bool = False  # whether loading is timed
+    steps: bool = False  # whether the training step is
+    device: str = "cpu"
+    least_side: int = 0
 
-    def as_in_full_ade(benchmark, regions):  # type: ignore[no-untyped-def]
-        labels = make_label_space(benchmark, regions)
-        for per_class in ("ids", "names", "attributes", "concepts", "parts"):
-            values = getattr(labels, f"class_{per_class}")
-            values += [-1 if per_class == "ids" else values[0]] * (CLASSES - len(values))
-        return labels
+    def trainer(self, config: str, overrides: list[object]) -> Trainer:
+        paths = ["DATASETS.ROOT", self.folder, "OUTPUT_DIR", self.folder / "unused"]
+        settings = ["MODEL.DEVICE", self.device, "SOLVER.BASE_LR", 1e-4, *overrides]
+        cfg = load_config(config, [*paths, *settings])
+        with mock.patch("adefs_d2.engine.trainer.make_label_space", _as_in_full_ade):
+            return Trainer(cfg, open_benchmark(cfg))
 
-    make_label_space, trainer.make_label_space = trainer.make_label_space, as_in_full_ade
-    paths = ["DATASETS.ROOT", folder, "OUTPUT_DIR", folder / "unused", "MODEL.DEVICE", device]
-    cfg = load_config(config, [*paths, "SOLVER.BASE_LR", 1e-4, *overrides])
-    return Trainer(cfg, open_benchmark(cfg))
+    def groups(self, trainer: Trainer) -> list[list[dict]]:
+        """Spread evenly over the sample, and sorted by shape, as both loaders group them."""
+        usable = np.flatnonzero(trainer.dataset.image_sizes().min(axis=1) >= self.least_side)
+        chosen = usable[np.linspace(0, len(usable) - 1, self.images, dtype=int)]
+        records = sorted(
+            (trainer.dataset[i] for i in chosen), key=lambda r: r["width"] / r["height"]
+        )
+        return [records[start : start + self.batch] for start in range(0, self.images, self.batch)]
+
+    def work(self, groups: list[list[dict]], load: Callable, step: Callable) -> Work:
+        if not self.steps:
+            torch.set_num_threads(1)  # as in a loader's worker
+        loaded = None if self.loads else list(map(load, groups))
+
+        def run() -> None:
+            for batch in loaded or map(load, groups):
+                if self.steps:
+                    step(batch)
+            if self.device == "cuda":
+                torch.cuda.synchronize()
+
+        return run
 
 
-def _records(trainer: Trainer, count: int) -> list[dict]:
-    """Spread evenly over the sample, and sorted by shape, as both loaders group them."""
-    records = [
-        trainer.dataset[i] for i in np.linspace(0, len(trainer.dataset) - 1, count, dtype=int)
-    ]
-    return sorted(records, key=lambda record: record["width"] / record["height"])
+def _as_in_full_ade(benchmark: Benchmark, regions: np.ndarray) -> LabelSpace:
+    labels = make_label_space(benchmark, regions)
+    for per_class in ("ids", "names", "attributes", "concepts", "parts"):
+        values = getattr(labels, f"class_{per_class}")
+        values += [-1 if per_class == "ids" else values[0]] * (CLASSES - len(values))
+    return labels
 
 
-def _finish(device: str) -> None:
-    if device == "cuda":
-        torch.cuda.synchronize()
-
-
-def _ours(
-    folder: Path,
-    config: str,
-    overrides: list[object],
-    images: int,
-    batch: int,
-    stages: str,
-    device: str = "cpu",
-) -> Work:
-    """`stages` says what is timed: "load", "step" or both."""
-    trainer = _trainer(folder, config, overrides, device)
-    model, records = trainer.model, _records(trainer, images)
-    mapper = RegionMapper(trainer.cfg, training=True, targets=model.target_makers())
-    groups = [records[start : start + batch] for start in range(0, images, batch)]
+def _ours(workload: Workload, config: str, overrides: list[object]) -> Work:
+    trainer = workload.trainer(config, overrides)
+    mapper = RegionMapper(trainer.cfg, training=True, targets=trainer.model.target_makers())
 
     def load(group: list[dict]) -> object:
         return collate([mapper(record) for record in group], trainer.padding)
 
-    return _timed(groups, load, trainer.step, stages, device)
+    return workload.work(workload.groups(trainer), load, trainer.step)
 
 
-def _stock(folder: Path, images: int, batch: int, stages: str, device: str = "cpu") -> Work:
-    records = [
-        with_label_file(r, CLASSES, folder.parent)
-        for r in _records(_trainer(folder, PAPER, []), images)
+def _stock(workload: Workload) -> Work:
+    groups = [
+        [with_label_file(record, CLASSES, workload.folder.parent) for record in group]
+        for group in workload.groups(workload.trainer(PAPER, []))
     ]
-    model = StockModel(CLASSES).to(device)
+    model = StockModel(CLASSES).to(workload.device)
     optimiser = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.5, weight_decay=1e-4)
 
     def step(inputs: list[dict]) -> None:
@@ -89,50 +102,33 @@ def _stock(folder: Path, images: int, batch: int, stages: str, device: str = "cp
         loss.item()  # SimpleTrainer logs it at every step
         optimiser.step()
 
-    groups = [records[start : start + batch] for start in range(0, images, batch)]
-    return _timed(groups, lambda group: list(map(stock_mapper, group)), step, stages, device)
-
-
-def _timed(groups: list[list[dict]], load, step, stages: str, device: str) -> Work:  # type: ignore[no-untyped-def]
-    if "step" not in stages:
-        torch.set_num_threads(1)  # as in a loader's worker
-    loaded = None if "load" in stages else list(map(load, groups))
-
-    def work() -> None:
-        for batch in loaded or map(load, groups):
-            if "step" in stages:
-                step(batch)
-        _finish(device)
-
-    return work
+    return workload.work(groups, lambda group: list(map(stock_mapper, group)), step)
 
 
 def run_step(scratch: Path) -> None:
-    folder, shape = ade_sample(scratch), (2, 2, "step")
-    bf16 = [*FCN, "MODEL.PRECISION", "bf16"]
+    workload = Workload(ade_sample(scratch), images=2, batch=2, steps=True)
+    paper = partial(_ours, workload, PAPER)
     stock, ours, half, alone, heads = compare(
         {
-            "stock, paper model + FCN": partial(_stock, folder, *shape),
-            "ours, paper model + FCN": partial(_ours, folder, PAPER, FCN, *shape),
-            "ours, the same in bf16": partial(_ours, folder, PAPER, bf16, *shape),
-            "ours, classification alone": partial(_ours, folder, PAPER, [], *shape),
-            "ours, all supervised heads": partial(_ours, folder, PAPER, ALL_HEADS, *shape),
+            "stock, paper model + FCN": partial(_stock, workload),
+            "ours, paper model + FCN": partial(paper, FCN),
+            "ours, the same in bf16": partial(paper, [*FCN, "MODEL.PRECISION", "bf16"]),
+            "ours, classification alone": partial(paper, []),
+            "ours, all supervised heads": partial(paper, ALL_HEADS),
         },
         rounds=3,
     ).values()
     report_ratio("step", stock, ours)
     report_ratio("step in bf16", stock, half)
-    print(
-        f"  => all heads cost {100 * (heads.seconds / alone.seconds - 1):.0f}% over classification"
-    )
+    print(f"  => all heads cost {100 * (heads.seconds / alone.seconds - 1):.0f}% over classifying")
 
 
 def run_fast(scratch: Path) -> None:
-    folder, shape = ade_sample(scratch), (EPOCH_IMAGES, 2, "load and step")
+    workload = Workload(ade_sample(scratch), images=16, batch=2, loads=True, steps=True)
     stock, fast = compare(
         {
-            f"stock, paper model + FCN, {EPOCH_IMAGES} images": partial(_stock, folder, *shape),
-            "configs/fast/R18.yaml, the same images": partial(_ours, folder, FAST, [], *shape),
+            "stock, paper model + FCN, 16 images": partial(_stock, workload),
+            "configs/fast/R18.yaml, the same images": partial(_ours, workload, FAST, []),
         },
         rounds=1,
         warm_up=0,
@@ -141,36 +137,39 @@ def run_fast(scratch: Path) -> None:
 
 
 def run_loader(scratch: Path) -> None:
-    folder, shape = ade_sample(scratch), (128, 8, "load")
-    stock, ours = compare(
-        {
-            "stock mapper, 128 images": partial(_stock, folder, *shape),
-            "ours, with FCN targets and collation": partial(_ours, folder, PAPER, FCN, *shape),
-        }
-    ).values()
-    report_ratio("loader", stock, ours)
+    for images, least_side in ((128, 0), (32, 800)):
+        workload = Workload(ade_sample(scratch), images, 8, loads=True, least_side=least_side)
+        stock, ours = compare(
+            {
+                f"stock mapper, {images} images, sides from {least_side}": partial(
+                    _stock, workload
+                ),
+                "ours, with FCN targets and collation": partial(_ours, workload, PAPER, FCN),
+            }
+        ).values()
+        report_ratio("loader", stock, ours)
 
 
 def run_gpu(scratch: Path) -> None:
     if not torch.cuda.is_available():
         print("  not measured: there is no GPU")
         return
-    folder, shape = ade_sample(scratch), (32, 8, "step", "cuda")
+    workload = Workload(ade_sample(scratch), images=32, batch=8, steps=True, device="cuda")
     compiled = [*FCN, "MODEL.COMPILE", True, "DATALOADER.NUM_WORKERS", 8, "SOLVER.MAX_ITER", 200]
     stock, ours = compare(
         {
-            "stock, 4 steps of 8 images": partial(_stock, folder, *shape),
-            "ours, compiled, in half precision": partial(_ours, folder, PAPER, compiled, *shape),
+            "stock, 4 steps of 8 images": partial(_stock, workload),
+            "ours, compiled, in half precision": partial(_ours, workload, PAPER, compiled),
         },
         warm_up=2,
     ).values()
     print(f"  => step: {stock.seconds / ours.seconds:.2f}x")
-    trainer = _trainer(folder, PAPER, compiled, "cuda")
+    trainer = workload.trainer(PAPER, compiled)
     busy, ended = [], time.perf_counter()
     for batch in trainer.build_loader():
         started = time.perf_counter()
         trainer.step(batch)
-        _finish("cuda")
+        torch.cuda.synchronize()
         busy.append((time.perf_counter() - started, started - ended))
         ended = time.perf_counter()
     stepping, waiting = np.sum(busy[100:], axis=0)  # the first half compiles

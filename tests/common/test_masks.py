@@ -64,5 +64,5 @@ def test_sampling_and_painting_equal_indexing(stack, data):
     for mask, label in zip(stack, labels, strict=True):
         expected[mask] = label
     layers = list(zip(map(encoded, stack), labels, strict=True))
-    painted = masks.paint_masks(layers, height, rows, columns)
+    painted = masks.paint_masks(layers, height, rows, columns).pixels()
     assert np.array_equal(painted, expected[np.ix_(rows, columns)])

@@ -87,7 +87,10 @@ def test_everything_stays_aligned(view, tiny_config, path):
         mapper(write_record(path, *shape, orientation), seed)
         sample = samples[-1]
         region, view = sample.regions[0], sample.view
-        bright, labels = sample.image[0].numpy() > 127, sample.label_map([(region, 1)]) == 1
+        bright, labels = (
+            sample.image[0].numpy() > 127,
+            sample.label_map([(region, 1)]).pixels() == 1,
+        )
         x0, y0, x1, y1 = sample.tight_boxes[0].tolist()
         ys, xs = np.indices(labels.shape) + 0.5
 

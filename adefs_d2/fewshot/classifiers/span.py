@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from adefs_d2.fewshot.classifiers.base import Classifier
 from adefs_d2.fewshot.embeddings import Embeddings
+from adefs_d2.fewshot.products import inner_products
 
 TINY = 1e-12
 MIN_SPREAD = 1e-3  # below it, centring the products would leave mostly rounding error
@@ -56,16 +57,17 @@ class SpanClassifier(Classifier):
         for rows in draws:
             torch.index_select(embeddings.cross_products, 0, rows, out=cross)
             same = embeddings.support is embeddings.query
-            products = (cross if same else embeddings.support_products[rows])[:, rows]
+            products = cross if same else embeddings.support_products[rows]
+            products = products.gather(1, rows.expand(len(rows), -1))
             with_centre = products.mean(dim=0)
             centre_square = with_centre.mean()
-            centred = products - with_centre - with_centre[:, None] + centre_square
+            centred = products.sub_(with_centre).sub_(with_centre[:, None] - centre_square)
             scales = centred.diagonal().clamp(min=TINY).rsqrt()
-            coefficients, bias = self.solve(centred * scales * scales[:, None], labels)
+            coefficients, bias = self.solve(centred.mul_(scales).mul_(scales[:, None]), labels)
             coefficients = coefficients * scales[:, None]
             coefficients -= coefficients.mean(dim=0)
             squares = embeddings.query_squares - 2 * cross.mean(dim=0) + centre_square
-            scores = torch.addmm(-with_centre @ coefficients, cross.T, coefficients)
+            scores = inner_products(cross.T, coefficients.T).sub_(with_centre @ coefficients)
             yield scores.mul_(squares.clamp(min=TINY).rsqrt()[:, None]).add_(bias)
 
 

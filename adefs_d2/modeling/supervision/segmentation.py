@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from adefs_d2.common.masks import Painting
 from adefs_d2.data.batch import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
@@ -17,24 +18,22 @@ from adefs_d2.modeling.supervision.base import Setup, Supervision, register_supe
 IGNORED = 0
 
 
-def count_labels_per_cell(label_map: np.ndarray, stride: int) -> tuple[np.ndarray, ...]:
+def count_labels_per_cell(painting: Painting, stride: int) -> tuple[np.ndarray, ...]:
     """Row, column, label and pixel count for each label present in a cell, but `IGNORED`."""
-    height, width = label_map.shape
-    by_column = label_map.T  # contiguous, as masks are painted
-    # Count runs, cut at cell borders, instead of pixels.
-    begins = np.ones(by_column.shape, bool)
-    np.not_equal(by_column[:, 1:], by_column[:, :-1], out=begins[:, 1:])
-    begins[:, ::stride] = True
-    starts = np.flatnonzero(begins)
-    x, y = np.divmod(starts, height)
-    labels = by_column[x, y]
-    present = np.flatnonzero(np.bincount(labels))
-    shape = -(-height // stride), -(-width // stride), len(present)
-    keys = np.ravel_multi_index((y // stride, x // stride, np.searchsorted(present, labels)), shape)
-    counts = np.bincount(keys, np.diff(starts, append=label_map.size) * (labels != IGNORED))
-    found = np.flatnonzero(counts)
-    row, column, label = np.unravel_index(found, shape)
-    return row, column, present[label], counts[found]
+    (height, width), counted = painting.shape, painting.labels != IGNORED
+    x, top = np.divmod(painting.starts[counted], height)
+    present, labels = np.unique(painting.labels[counted], return_inverse=True)
+    # A run adds `stride` pixels to each cell from its top on, and takes them back from its
+    # bottom on. Record those changes, shared between the two cells that each end falls across.
+    shape = len(present), -(-width // stride), height // stride + 2
+    cell, offset = np.divmod(np.stack([top, top + painting.lengths[counted]]), stride)
+    keys, signs = (labels * shape[1] + x // stride) * shape[2] + cell, np.array([[1], [-1]])
+    changes = np.stack([signs * (stride - offset), signs * offset])
+    counts = np.bincount(np.stack([keys, keys + 1]).ravel(), changes.ravel()).cumsum()
+    found = np.flatnonzero(counts != 0)
+    label, place = np.divmod(found, shape[1] * shape[2])
+    column, row = np.divmod(place, shape[2])
+    return row, column, present[label].astype(np.int64), counts[found]
 
 
 class Segmentation(Supervision):
@@ -55,7 +54,7 @@ class Segmentation(Supervision):
         self.weights[: self.object_count] = 1
         self.conv = nn.Conv2d(setup.channels, len(self.weights), 3, padding=1)
 
-    def label_map(self, sample: Sample) -> np.ndarray:
+    def label_map(self, sample: Sample) -> Painting:
         """Each pixel's channel plus one, or `IGNORED`."""
         ignored, count = len(self.weights) + 1, len(self.weights)
         layers = []
@@ -79,7 +78,8 @@ class Segmentation(Supervision):
             layers += [(item, ignored) for item in sample.ignored]
         unpainted = count if self.object_count else IGNORED
         meaning = np.array([unpainted, *range(1, count + 1), IGNORED], np.uint16)
-        return meaning.take(sample.label_map(layers).T).T
+        painting = sample.label_map(layers)
+        return painting._replace(labels=meaning[painting.labels])
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         row, column, label, count = count_labels_per_cell(self.label_map(sample), self.stride)

@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools.mask import decode
 from torch.nn import functional as F
 
+from adefs_d2.common.masks import Painting
 from adefs_d2.modeling.supervision.segmentation import count_labels_per_cell
 
 OWN_SIZE = ["INPUT.MIN_SIZE_TRAIN", [128]]
@@ -26,7 +27,9 @@ def test_counts_equal_a_count_of_pixels(label_map, stride):
     naive = Counter(
         (y // stride, x // stride, label) for (y, x), label in np.ndenumerate(label_map) if label
     )
-    *keys, counts = count_labels_per_cell(label_map, stride)
+    begins = np.diff(label_map.astype(int), axis=0, prepend=-1).T != 0
+    painting = Painting(label_map.shape, np.flatnonzero(begins), label_map.T[begins])
+    *keys, counts = count_labels_per_cell(painting, stride)
     assert dict(zip(zip(*keys, strict=True), counts, strict=True)) == naive
 
 
