@@ -40,21 +40,24 @@ def find_chains(
     classes: list[ClassInfo], dataset: str, own_senses: dict[int, str]
 ) -> dict[int, list[str]]:
     """In order of trust: the user's sense, LVIS's, our table's, ADE's chain, the name's first."""
-    senses = shipped_column("wordnet_senses.csv", "synset", dataset, classes)
-    senses |= {item.id: item.synset for item in classes if item.synset} | own_senses
+    senses = {item.id: item.synset for item in classes if item.synset} | own_senses
     # A chain that stops short of the root holds only the class's own name.
     chains = {item.id: item.chain if item.chain[:1] == ["entity"] else [] for item in classes}
+    # Our table spells its chains out, so the papers' classes do not depend on WordNet's presence.
+    shipped = shipped_column("wordnet_senses.csv", "chain", dataset, classes)
+    chains |= {key: text.split(" > ") if text else [] for key, text in shipped.items()}
     chains |= {item.id: [] for item in classes if senses.get(item.id) == NO_SENSE}
     wanted = [
         item
         for item in classes
-        if senses.get(item.id) != NO_SENSE and (item.id in senses or not chains[item.id])
+        if senses.get(item.id) != NO_SENSE
+        and (item.id in senses or not (item.id in shipped or chains[item.id]))
     ]
     if not wanted:
         return chains
     wordnet = _open_wordnet()
     if wordnet is None:
-        logger.warning("nltk's WordNet is absent, so only the dataset's chains count. %s", _INSTALL)
+        logger.warning("nltk's WordNet is absent, so some classes get no chain. %s", _INSTALL)
         return chains
     for item in wanted:
         synset = _look_up(wordnet, senses.get(item.id, "")) or _first_sense(wordnet, item.name)

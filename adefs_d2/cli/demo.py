@@ -8,6 +8,8 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="real data, in place of generated scenes")
+    parser.add_argument("--base-min", default="25", metavar="N", help="for --data (default 25)")
+    parser.add_argument("--novel-min", default="7", metavar="N", help="for --data (default 7)")
     parser.add_argument("--output", type=Path, default=Path("output"), help="gets a new subfolder")
 
 
@@ -18,7 +20,8 @@ def run(args: argparse.Namespace) -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     folder = args.output / Path(tempfile.mkdtemp(prefix="demo-", dir=args.output)).name
     if args.data:
-        source, config, minimums = args.data, "configs/demo/real.yaml", ("25", "7")
+        source, config = args.data, "configs/demo/real.yaml"
+        minimums = args.base_min, args.novel_min
     else:
         source, config, minimums = folder / "scenes", "configs/demo/scenes.yaml", ("50", "15")
         print(f"Generating scenes in {source}. They are drawings in ADE20K's format, not ADE20K.")

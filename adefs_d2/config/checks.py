@@ -22,7 +22,6 @@ from adefs_d2.modeling.trunks.paper_resnet import BLOCKS_PER_STAGE
 
 # Any other number must only not be negative.
 RANGES = {
-    "SEED": (-1, math.inf),
     "SOLVER.WARMUP_ITERS": (-1, math.inf),
     "SOLVER.IMS_PER_BATCH": (1, math.inf),
     "INPUT.MIN_SIZE_TRAIN": (16, 8192),

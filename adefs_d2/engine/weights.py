@@ -91,7 +91,7 @@ def load_exactly(
 
 def load_model(cfg: CfgNode) -> tuple[RegionClassifier, Provenance]:
     """The model to evaluate: `MODEL.WEIGHTS`, with those of the config's sources that it has."""
-    torch.manual_seed(max(cfg.SEED, 0))
+    torch.manual_seed(cfg.SEED)
     if not cfg.MODEL.WEIGHTS:
         provenance = first_provenance(cfg)
         if not cfg.FEWSHOT.ALLOW_UNTRAINED and not (

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adefs_d2.fewshot.products import inner_products
+from adefs_d2.modeling.products import inner_products
 
 MAX_SHARED_ROWS = 16_000  # their products take 1 GB
 

@@ -35,6 +35,7 @@ def run(scratch: Path) -> None:
     for copy in range(COPIES):
         for path in (original / "images").rglob("ADE_*.*"):
             link = source / "images" / f"copy{copy}" / path.relative_to(original / "images")
+            link = link.with_name(path.name.replace("_0", f"_{copy}", 1))
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path)
     (source / "index_ade20k.mat").symlink_to(original / "index_ade20k.mat")

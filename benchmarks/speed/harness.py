@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -38,7 +39,9 @@ def _serve(prepare: Callable[[], Work], pipe: Connection) -> None:
     while pipe.recv():
         started = time.perf_counter()
         answer = work()
-        pipe.send((time.perf_counter() - started, memory_gb(), answer))
+        seconds = time.perf_counter() - started
+        largest_child = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+        pipe.send((seconds, max(memory_gb(), largest_child), answer))
 
 
 def compare(

@@ -34,7 +34,7 @@ def _splitting(folder: Path, times: int) -> Work:
     ]
     folder.mkdir()
     Image.new("RGB", SIZE[::-1]).save(folder / "one.jpg")
-    (folder / schema.IMAGE_ROOT_FILE).write_text('{"image_roots": ["."]}')
+    (folder / "image_root.json").write_text('{"image_roots": ["."]}')
 
     def work() -> None:
         splits = split_by_counts(count_regions(images), 100 * times, 15 * times, None, seed=0)

@@ -141,9 +141,7 @@ def run_loader(scratch: Path) -> None:
         workload = Workload(ade_sample(scratch), images, 8, loads=True, least_side=least_side)
         stock, ours = compare(
             {
-                f"stock mapper, {images} images, sides from {least_side}": partial(
-                    _stock, workload
-                ),
+                f"stock mapper, {images} of side {least_side}+": partial(_stock, workload),
                 "ours, with FCN targets and collation": partial(_ours, workload, PAPER, FCN),
             }
         ).values()

@@ -1,4 +1,4 @@
-# A narrow ResNet-10 for the generated scenes: about two minutes on two cores.
+# A narrow ResNet-10 for the generated scenes: about a minute on two cores.
 INPUT:
   MIN_SIZE_TRAIN: [128]
   MIN_SIZE_TEST: 128

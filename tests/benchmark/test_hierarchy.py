@@ -2,8 +2,10 @@ import nltk.corpus
 import pytest
 from nltk.corpus.util import LazyCorpusLoader
 
+from adefs_d2.benchmark.class_tables import TABLES
 from adefs_d2.benchmark.hierarchy import cut_levels, find_chains, read_senses
 from adefs_d2.common.errors import UserError
+from adefs_d2.common.tables import read_table
 from adefs_d2.sources import ClassInfo
 
 OWN_CHAIN = ["entity", "thing"]
@@ -59,8 +61,17 @@ def test_a_wrong_sense_is_refused(wordnet, senses, sense):
 def test_without_wordnet_only_overrides_are_refused(monkeypatch, caplog, senses):
     absent = LazyCorpusLoader("absent_corpus", nltk.corpus.WordNetCorpusReader, None)
     monkeypatch.setitem(vars(nltk.corpus), "wordnet", absent)
+    assert "electronic device" in find_chains([ClassInfo(1, "mouse")], "coco", {})[1]
+    assert not caplog.text
     classes = [ClassInfo(1, "mouse"), ClassInfo(2, "cat", OWN_CHAIN)]
-    assert find_chains(classes, "coco", {}) == {1: [], 2: OWN_CHAIN}
+    assert find_chains(classes, "other", {}) == {1: [], 2: OWN_CHAIN}
     assert "nltk.downloader wordnet" in caplog.text
     with pytest.raises(UserError, match="needs nltk's WordNet"):
         senses("mouse.n.04")
+
+
+def test_the_shipped_chains_are_wordnets(wordnet):
+    rows = [row for _, row in read_table(TABLES / "wordnet_senses.csv", "chain")]
+    classes = [ClassInfo(number, "", synset=row["synset"]) for number, row in enumerate(rows)]
+    chains = find_chains(classes, "other", {}).values()
+    assert [" > ".join(chain) for chain in chains] == [row["chain"] for row in rows]

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from adefs_d2.fewshot.classifiers.base import Classifier
 from adefs_d2.fewshot.embeddings import Embeddings
-from adefs_d2.fewshot.products import inner_products
+from adefs_d2.modeling.products import inner_products
 
 TINY = 1e-12
 MIN_SPREAD = 1e-3  # below it, centring the products would leave mostly rounding error

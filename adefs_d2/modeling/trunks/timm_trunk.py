@@ -9,6 +9,7 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.modeling.products import FrozenLinear
 from adefs_d2.modeling.trunks.base import Trunk
 
 TRANSFORMER_FAMILIES = ("vision_transformer", "deit", "eva")
@@ -44,6 +45,9 @@ class TimmTrunk(Trunk):
             channels, stride = network.num_features, network.patch_embed.patch_size[0]
             # These follow the tokens, so they would get no gradient, which DDP refuses.
             network.attn_pool, network.fc_norm = None, nn.Identity()
+            for module in network.modules():
+                if type(module) is nn.Linear and cfg.MODEL.BACKBONE.FROZEN:
+                    module.__class__ = FrozenLinear
         elif takes_any_size and getattr(network, "output_fmt", "NCHW") == "NCHW":
             info = network.feature_info
             channels, stride = info.channels()[-1], info.reduction()[-1]
