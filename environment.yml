@@ -1,7 +1,6 @@
 name: adefs
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - detectron2=0.6
