@@ -48,6 +48,22 @@ def benchmark_folder(scenes):
 
 
 @pytest.fixture(scope="session")
+def make_small_benchmark(tmp_path_factory):
+    """Makes a benchmark of its own few scenes, with no novel-val classes."""
+    from adefs_d2.benchmark.build import BuildOptions, build_benchmark
+    from adefs_d2.scenes import generate_scenes
+
+    def make(images, base_min, novel_min):
+        folder = tmp_path_factory.mktemp("small")
+        generate_scenes(folder / "scenes", images=images)
+        options = BuildOptions(base_min=base_min, novel_min=novel_min, novel_val=0, workers=1)
+        build_benchmark(folder / "scenes", folder / "benchmark", options)
+        return folder / "benchmark"
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def tiny_config(benchmark_folder, tmp_path_factory):
     """Makes a config from tests/tiny.yaml and KEY, VALUE pairs, with a new OUTPUT_DIR."""
     from adefs_d2.config import load_config

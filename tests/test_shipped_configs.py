@@ -3,13 +3,11 @@ from collections import Counter
 
 import pytest
 
-from adefs_d2.benchmark.build import BuildOptions, build_benchmark
 from adefs_d2.config import config_from_settings, load_config, settings_of
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.config.files import SHIPPED, read_config
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.evaluate import finetune_and_evaluate
-from adefs_d2.scenes import generate_scenes
 
 CONFIGS = sorted(path.relative_to(SHIPPED).as_posix() for path in SHIPPED.rglob("*.yaml"))
 NOTHING_TO_TRAIN = {"agam/ade_dinov2_S_plain.yaml"}  # a frozen trunk, and a head without weights
@@ -41,12 +39,8 @@ SMALL = {
 
 
 @pytest.fixture(scope="module")
-def small_benchmark(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("small")
-    generate_scenes(folder / "scenes", images=30)
-    options = BuildOptions(base_min=5, novel_min=3, novel_val=0, workers=1)
-    build_benchmark(folder / "scenes", folder / "benchmark", options)
-    return folder / "benchmark"
+def small_benchmark(make_small_benchmark):
+    return make_small_benchmark(images=30, base_min=5, novel_min=3)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

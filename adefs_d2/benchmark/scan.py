@@ -6,9 +6,8 @@ import pickle
 import signal
 import sqlite3
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from adefs_d2.benchmark.output import Workspace
 from adefs_d2.benchmark.regions import find_regions
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import safe_file_name, sha256, write_bytes
+from adefs_d2.common.parallel import map_ahead
 from adefs_d2.sources import LabelledImage, Source, Task
 
 Outcome = bytes | UserError  # a packed LabelledImage, or why there is none
@@ -131,14 +131,8 @@ def _run(
         return
     context = multiprocessing.get_context("fork")  # workers inherit the source and any plugin
     with ProcessPoolExecutor(workers, context, _start_worker, (scanner,)) as pool:
-        # Executor.map would read a streamed source to its end before yielding anything.
-        running: deque[tuple[tuple[str, str], Future[Outcome]]] = deque()
-        for tag, task in jobs:
-            running.append((tag, pool.submit(_scan_in_worker, task)))
-            if len(running) > 16 * workers:
-                tag, future = running.popleft()
-                yield tag, future.result()
-        yield from ((tag, future.result()) for tag, future in running)
+        for (tag, _), outcome in map_ahead(pool, _scan_in_worker, jobs, 16 * workers):
+            yield tag, outcome
 
 
 _worker_scanner: Callable[[Task], Outcome]
@@ -158,5 +152,5 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _scan_in_worker(task: Task) -> Outcome:
-    return _worker_scanner(task)
+def _scan_in_worker(job: tuple[tuple[str, str], Task]) -> Outcome:
+    return _worker_scanner(job[1])

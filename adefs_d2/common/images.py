@@ -80,3 +80,14 @@ def read_image(path: Path, scale: float = 1.0) -> tuple[Image.Image, tuple[int, 
             image.draft(None, (width, height))
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgb(image), size
+
+
+def read_benchmark_image(path: Path, size: tuple[int, int], scale: float) -> Image.Image:
+    """As `read_image`, for a file that must still have the (height, width) of its labels."""
+    image, found = read_image(path, scale)
+    if found != size:
+        raise UserError(
+            f"{path} is {found[1]}x{found[0]}, but was {size[1]}x{size[0]} when the benchmark "
+            "was built. Restore it, or build again."
+        )
+    return image

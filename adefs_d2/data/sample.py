@@ -23,6 +23,12 @@ class Sample:
     image: Tensor | None  # (3, H, W) bytes; None if the frozen trunk's features are cached
     rng: np.random.Generator
 
+    def attributes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """(R, count) values, zero for a region that has none, and which regions have them."""
+        rows = [region["attributes"] for region in self.regions]
+        values = np.array([row or [0.0] * count for row in rows])
+        return values, np.array([bool(row) for row in rows])
+
     def mask_on_grid(self, region: Record, box: Sequence[float], side: int) -> np.ndarray:
         """The share of each of `side` x `side` cells of the view's `box` that the region covers."""
         if "segmentation" not in region:

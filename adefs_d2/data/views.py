@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision.ops import roi_align
 
-from adefs_d2.common.errors import UserError
-from adefs_d2.common.images import read_image
+from adefs_d2.common.images import read_benchmark_image
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,7 @@ class View:
         """(3, height, width) bytes. `reduced` lets a large JPEG decode at a smaller size."""
         x0, y0, x1, y1 = self.window
         needed = max(self.height / (y1 - y0), self.width / (x1 - x0))
-        image, found = read_image(path, needed if reduced else 1.0)
-        if found != size:
-            raise UserError(
-                f"{path} is {found[1]}x{found[0]}, but was {size[1]}x{size[0]} when the benchmark "
-                "was built. Restore it, or build again."
-            )
+        image = read_benchmark_image(path, size, needed if reduced else 1.0)
         if self.is_crop:
             scale = np.tile([image.width / size[1], image.height / size[0]], 2)
             pixels = self._resample(image, np.array(self.window) * scale)

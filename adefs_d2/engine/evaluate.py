@@ -13,11 +13,11 @@ from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import read_json, sha256, write_json
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.data.datasets import open_benchmark
-from adefs_d2.engine.checkpoints import read_checkpoint, save_checkpoint
+from adefs_d2.engine.checkpoints import Checkpoint, read_checkpoint, save_checkpoint
 from adefs_d2.engine.provenance import Provenance
 from adefs_d2.engine.run_folder import FINAL
 from adefs_d2.engine.validation import validate
-from adefs_d2.engine.weights import load_model
+from adefs_d2.engine.weights import check_evaluable, load_model
 from adefs_d2.fewshot.attribute_examples import predicted_attributes
 from adefs_d2.fewshot.evaluation import FewShotEvaluation
 from adefs_d2.fewshot.finetuned import finetuned_classifier
@@ -42,13 +42,9 @@ def validate_checkpoint(cfg: CfgNode, *, resume: bool = False) -> dict[str, floa
 
 def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> dict[str, Any]:
     benchmark = benchmark or open_benchmark(cfg)
-    model, provenance = load_model(cfg)
-    provenance.check_unseen(benchmark, cfg.MODEL.WEIGHTS)
-    if (
-        model.roi_heads.target_makers()
-        and model.labels.attribute_names != benchmark.attribute_names
-    ):
-        raise UserError(f"{cfg.MODEL.WEIGHTS} has other attributes than DATASETS.ROOT.")
+    checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
+    model, provenance = load_model(cfg, checkpoint)
+    check_evaluable(model, provenance, benchmark)
     evaluation = FewShotEvaluation(model, benchmark)
     splits = cfg.FEWSHOT.SPLITS
     rows = [row for split in splits for row in evaluation.rows(split, cfg.EPISODES.TEST_COUNT)]
@@ -73,7 +69,7 @@ def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> d
         "weights_sha256": _checksum(cfg.MODEL.WEIGHTS),
         "pretrained": provenance.pretrained,
         "settings": settings_of(model.cfg),
-        "base_val": _stored_validation(cfg, benchmark),
+        "base_val": _stored_validation(checkpoint, benchmark),
         "results": rows,
         "support_draws": evaluation.saved_draws,
         "predicted_attributes": predicted_attributes(evaluation, last_split),
@@ -88,9 +84,9 @@ def _checksum(weights: str) -> str | None:
     return sha256(Path(weights).read_bytes()) if weights else None
 
 
-def _stored_validation(cfg: CfgNode, benchmark: Benchmark) -> dict[str, float]:
+def _stored_validation(checkpoint: Checkpoint | None, benchmark: Benchmark) -> dict[str, float]:
     """Training measured base-val when it saved the weights; that is too slow to repeat."""
-    content = read_checkpoint(cfg.MODEL.WEIGHTS).content if cfg.MODEL.WEIGHTS else {}
+    content = checkpoint.content if checkpoint else {}
     return content.get("base_val", {}) if content.get("benchmark") == benchmark.fingerprint else {}
 
 
@@ -103,10 +99,10 @@ def _write(
 ) -> None:
     print(format_results(results))
     path = folder / RESULTS
-    if path.exists() and read_json(path) != results:
+    if path.exists() and (earlier := read_json(path)) != results:
         numbers = (n for n in itertools.count(1) if not (folder / f"fewshot.{n}.json").exists())
         number = next(numbers)
-        write_json(folder / f"fewshot.{number}.json", read_json(path))
+        write_json(folder / f"fewshot.{number}.json", earlier)
         if (folder / FINETUNED).exists():
             (folder / f"model_fewshot.{number}.pth").hardlink_to(folder / FINETUNED)
         print(f"The earlier results are kept as {folder / f'fewshot.{number}.json'}")

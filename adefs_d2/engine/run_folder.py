@@ -25,6 +25,7 @@ from adefs_d2.common.files import (
 from adefs_d2.config import settings_of
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
 from adefs_d2.engine.weights import differences
+from adefs_d2.fewshot.results_table import RESULTS
 
 FINAL, BEST, LAST = "model_final.pth", "model_best.pth", "model_last.pth"
 # These cannot change the trained weights, so they may differ when a run resumes.
@@ -61,7 +62,7 @@ def claim_run_folder(cfg: CfgNode, benchmark: Benchmark, *, resume: bool) -> Ite
 
 def _check_and_record(cfg: CfgNode, benchmark: Benchmark, folder: Path, resume: bool) -> None:
     record = folder / "run.json"
-    results = [*folder.glob("*.pth"), *folder.glob("stages/*/*.pth"), *folder.glob("fewshot.json")]
+    results = [*folder.glob("*.pth"), *folder.glob("stages/*/*.pth"), *folder.glob(RESULTS)]
     if results and not (resume and record.exists()):
         advice = "Add --resume to continue it, or set" if record.exists() else "Set"
         raise UserError(f"{folder} already holds a run. {advice} another OUTPUT_DIR.")

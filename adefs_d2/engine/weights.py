@@ -8,6 +8,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.data.label_space import LabelSpace
@@ -89,8 +90,13 @@ def load_exactly(
     module.load_state_dict(given, strict=False)
 
 
-def load_model(cfg: CfgNode) -> tuple[RegionClassifier, Provenance]:
-    """The model to evaluate: `MODEL.WEIGHTS`, with those of the config's sources that it has."""
+def load_model(
+    cfg: CfgNode, checkpoint: Checkpoint | None = None
+) -> tuple[RegionClassifier, Provenance]:
+    """The model to evaluate: `MODEL.WEIGHTS`, with those of the config's sources that it has.
+
+    A caller that has already read that file passes it as `checkpoint`.
+    """
     torch.manual_seed(cfg.SEED)
     if not cfg.MODEL.WEIGHTS:
         provenance = first_provenance(cfg)
@@ -103,7 +109,7 @@ def load_model(cfg: CfgNode) -> tuple[RegionClassifier, Provenance]:
             )
         bare = config_from_settings(settings_of(cfg) | {"SUPERVISION.SOURCES": ()})
         return RegionClassifier(bare, None if cfg.MODEL.AGAM.ENABLED else LabelSpace()), provenance
-    checkpoint = read_checkpoint(cfg.MODEL.WEIGHTS)
+    checkpoint = checkpoint or read_checkpoint(cfg.MODEL.WEIGHTS)
     trained = [
         s for s in cfg.SUPERVISION.SOURCES if s in checkpoint.settings["SUPERVISION.SOURCES"]
     ]
@@ -111,6 +117,14 @@ def load_model(cfg: CfgNode) -> tuple[RegionClassifier, Provenance]:
     model = RegionClassifier(cfg, checkpoint.labels)
     load_weights(model, checkpoint)
     return model, checkpoint.provenance
+
+
+def check_evaluable(model: RegionClassifier, provenance: Provenance, benchmark: Benchmark) -> None:
+    """The novel classes must be new to the model, and any attributes that it reads its own."""
+    weights, reads_attributes = model.cfg.MODEL.WEIGHTS, model.roi_heads.target_makers()
+    provenance.check_unseen(benchmark, weights)
+    if reads_attributes and model.labels.attribute_names != benchmark.attribute_names:
+        raise UserError(f"{weights} has other attributes than {benchmark.folder}.")
 
 
 def _has_no_learned_head(cfg: CfgNode) -> bool:

@@ -25,7 +25,7 @@ def finetuned_classifier(evaluation: FewShotEvaluation, rows: list[Row]) -> dict
         if isinstance(scorer, LinearScorer):
             return {
                 "classifier": name,
-                "class_ids": [item.id for item in classes],
+                "class_ids": draws.class_ids,
                 "class_names": [item.name for item in classes],
                 "support_region_ids": draws.region_ids[draws.support[0]].tolist(),
                 "state": scorer.cpu().state_dict(),

@@ -91,11 +91,8 @@ class EpisodicROIHeads(GivenRegionHeads):
         return {SUPPORT_ATTRIBUTES: self._attributes} if self.uses_attributes else {}
 
     def _attributes(self, sample: Sample) -> Targets:
-        rows = [region["attributes"] for region in sample.regions]
-        return {
-            "attributes": torch.tensor([row or [0.0] * self.attribute_count for row in rows]),
-            "weight": torch.tensor([float(bool(row)) for row in rows]),
-        }
+        values, known = map(torch.from_numpy, sample.attributes(self.attribute_count))
+        return {"attributes": values.float(), "weight": known.float()}
 
     def forward(self, features: Features, batch: Batch) -> dict[str, Total]:
         maps = self.region_maps(features)

@@ -1,8 +1,7 @@
 """Embeds many photos: threads decode and crop ahead, while the trunk works on full batches."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.common.parallel import map_ahead
 from adefs_d2.data.views import to_tensor
 from adefs_d2.recogniser.embedder import Embedder
 from adefs_d2.recogniser.inputs import DECODERS, Photo
@@ -39,20 +39,18 @@ def embed_photos(embedder: Embedder, photos: Sequence[Photo]) -> Iterator[tuple[
 
 
 def _decoded_ahead(embedder: Embedder, photos: Sequence[Photo]) -> Iterator[Views]:
-    def decode(photo: Photo, boxes: Tensor) -> Views:
+    def decode(job: tuple[Photo, Tensor]) -> Views:
+        photo, boxes = job
         image = photo.read(embedder.needed_scale(boxes, photo.size))
         return embedder.views(to_tensor(image), boxes, photo.size)
 
-    pending: deque[Future[Views]] = deque()
+    def pieces(photo: Photo) -> Sequence[Tensor]:
+        boxes = torch.tensor(photo.boxes).float()
+        return boxes.split(WINDOWS_PER_DECODING if embedder.has_windows else len(boxes))
+
+    jobs = ((photo, boxes) for photo in photos for boxes in pieces(photo))
     with ThreadPoolExecutor(DECODERS) as pool:
-        for photo in photos:
-            boxes = torch.tensor(photo.boxes).float()
-            for some in boxes.split(WINDOWS_PER_DECODING if embedder.has_windows else len(boxes)):
-                pending.append(pool.submit(decode, photo, some))
-                if len(pending) > 8 + DECODERS:
-                    yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from (views for _, views in map_ahead(pool, decode, jobs, 8 + DECODERS))
 
 
 def _batched(views: Iterable[Views], size: int) -> Iterator[Views]:

@@ -22,7 +22,7 @@ def picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
     """Named after their images, and distinct even where the file system ignores case."""
     taken: dict[str, Path] = {}
     for photo in photos:
-        stem = safe_file_name(Path(photo.name).stem).encode()[:150].decode(errors="ignore")
+        stem = safe_file_name(Path(photo.name).stem)
         names = (f"{stem}{f'-{n}' * (n > 1)}.labelled.jpg" for n in count(1))
         name = next(name for name in names if name.casefold() not in taken)
         taken[name.casefold()] = folder / name

@@ -8,6 +8,7 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
+from adefs_d2.benchmark.regions import CONTEXT_RATIO
 from adefs_d2.common.errors import UserError
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_exactly, load_model
@@ -19,7 +20,7 @@ from adefs_d2.recogniser.inputs import Boxes, Images, PathLike, Photo, check_pho
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW, Guess, Prediction
 
 logger = logging.getLogger(__name__)
-CROP_BOX_GROWTH = 2.7**0.5  # a benchmark's crop boxes have 2.7 times the tight box's area
+CROP_BOX_GROWTH = CONTEXT_RATIO**0.5  # of each side, to the area of a benchmark's crop box
 
 
 class Predictor:
@@ -88,7 +89,8 @@ def load_finetuned(path: Path, device: str | None) -> Predictor:
             f"{path} has no classifier for novel classes. Give it to `adefs teach --weights`, or "
             "use the model_fewshot.pth that `adefs fewshot` writes."
         ) from None
-    embedder = Embedder(load_model(checkpoint.config(on_device(device)))[0], CROP_BOX_GROWTH)
+    model = load_model(checkpoint.config(on_device(device)), checkpoint)[0]
+    embedder = Embedder(model, CROP_BOX_GROWTH)
     scorer = blank_scorer(embedder.widths[0], len(stored.class_names))
     load_exactly(scorer, stored.state, path)
     logger.warning("%s keeps no examples: its scores are uncalibrated, and never unknown.", path)

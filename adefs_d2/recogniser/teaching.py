@@ -109,13 +109,11 @@ def load_embedder(
 ) -> Embedder:
     if weights and config:
         raise UserError(f"{weights} carries its own config. Give --weights or --config-file.")
-    if weights:
-        cfg = read_checkpoint(Path(weights)).config()
-    else:
-        cfg = load_config(Path(config or DEFAULT_CONFIG))
+    checkpoint = read_checkpoint(Path(weights)) if weights else None
+    cfg = checkpoint.config() if checkpoint else load_config(Path(config or DEFAULT_CONFIG))
     local = {"SUPERVISION.SOURCES": (), **on_device(device)}
     with torch.random.fork_rng([]):  # building a model seeds the caller's generator
-        return Embedder(load_model(config_from_settings(settings_of(cfg) | local))[0])
+        return Embedder(load_model(config_from_settings(settings_of(cfg) | local), checkpoint)[0])
 
 
 def _new_examples(

@@ -18,7 +18,7 @@ from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import Record, RegionDataset
 from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.data.samplers import Episodes
-from adefs_d2.engine.weights import load_model
+from adefs_d2.engine.weights import check_evaluable, load_model
 from adefs_d2.fewshot.extraction import frozen
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
@@ -137,13 +137,7 @@ def describe(cfg: CfgNode) -> str:
 
 def _open_model(cfg: CfgNode, benchmark: Benchmark) -> RegionClassifier:
     model, provenance = load_model(cfg)
-    weights = cfg.MODEL.WEIGHTS
-    if (
-        model.roi_heads.target_makers()
-        and model.labels.attribute_names != benchmark.attribute_names
-    ):
-        raise UserError(f"{weights} has other attributes than {benchmark.folder}.")
-    provenance.check_unseen(benchmark, weights)
+    check_evaluable(model, provenance, benchmark)
     return model
 
 

@@ -16,7 +16,7 @@ from adefs_d2.benchmark import schema
 from adefs_d2.benchmark.folder import SUBSETS, Benchmark
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import write_bytes
-from adefs_d2.common.images import read_image
+from adefs_d2.common.images import read_benchmark_image
 from adefs_d2.common.masks import paint_masks
 from adefs_d2.report.drawing import (
     WHITE,
@@ -155,17 +155,13 @@ class _Canvas:
 
     def __init__(self, path: Path, image: schema.Image, size: int) -> None:
         self.image, self.scale = image, size / max(image.height, image.width)
-        photo, found = read_image(path, self.scale)
-        if found != (image.height, image.width):
-            raise UserError(
-                f"{path} is {found[1]}x{found[0]}, but was {image.width}x{image.height} when the "
-                "benchmark was built. Restore it, or build again."
-            )
-        height, width = (max(1, round(side * self.scale)) for side in found)
+        full_size = image.height, image.width
+        photo = read_benchmark_image(path, full_size, self.scale)
+        height, width = (max(1, round(side * self.scale)) for side in full_size)
         self.photo = photo.resize((width, height), Image.Resampling.BILINEAR)
         self.rows, self.columns = (
             ((np.arange(cells) + 0.5) * side / cells).astype(np.int64)
-            for cells, side in zip((height, width), found, strict=True)
+            for cells, side in zip((height, width), full_size, strict=True)
         )
 
     def _corners(self, box: Box) -> Corners:

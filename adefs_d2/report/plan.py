@@ -132,8 +132,6 @@ def make_plan(
         folders = {"ade": Path(common.DATASETS.ROOT)} | folders
     if not folders:
         raise UserError("Give a folder from `adefs build` as --benchmark, --cub or --sun.")
-    if common.SEED < 0:
-        raise UserError("SEED must be at least 0, so that finished runs can be found again.")
     tables = choose_tables(names, set(folders))
     benchmarks: dict[str, Benchmark] = {}
     images = Path(common.DATASETS.IMAGE_ROOT) if common.DATASETS.IMAGE_ROOT else None

@@ -8,11 +8,9 @@ import pytest
 import torch
 from scipy import stats
 
-from adefs_d2.benchmark.build import BuildOptions, build_benchmark
 from adefs_d2.cli import main
 from adefs_d2.engine.trainer import Trainer
 from adefs_d2.report.plan import make_plan, read_overlay
-from adefs_d2.scenes import generate_scenes
 
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 SMALL = ["--overlay", TINY, "MODEL.DEVICE", "cpu", "FEWSHOT.SPLITS", "novel_test"]
@@ -20,12 +18,8 @@ SMALL += ["FEWSHOT.TUNE", "False", "INPUT.MIN_SIZE_TEST", "32", "SOLVER.CHECKPOI
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    generate_scenes(folder / "scenes", images=40)
-    options = BuildOptions(base_min=10, novel_min=6, novel_val=0, workers=1)
-    build_benchmark(folder / "scenes", folder / "benchmark", options)
-    return folder / "benchmark"
+def data(make_small_benchmark):
+    return make_small_benchmark(images=40, base_min=10, novel_min=6)
 
 
 def command(data, output, *flags, tables="table1"):

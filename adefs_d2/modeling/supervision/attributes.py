@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.supervision.base import Setup, register_supervision
 from adefs_d2.modeling.supervision.multi_label import MultiLabel
@@ -18,6 +16,4 @@ class Attributes(MultiLabel):
         super().__init__(setup, len(labels.attribute_names))
 
     def targets(self, sample: Sample) -> dict[str, Any]:
-        rows = [region["attributes"] for region in sample.regions]
-        present = np.array([row or [0.0] * self.linear.out_features for row in rows])
-        return self.sampled(present, np.array([bool(row) for row in rows]), sample)
+        return self.sampled(*sample.attributes(self.linear.out_features), sample)

@@ -58,7 +58,5 @@ def make_norm(cfg: CfgNode, channels: int, name: str = "") -> nn.Module:
     name = name or cfg.MODEL.RESNETS.NORM
     if name == "GN":  # Detectron2's always has 32 groups, which a narrow trunk cannot fill
         return nn.GroupNorm(math.gcd(32, channels), channels)
-    if name in ("BN", "SyncBN"):
-        synchronised = "SyncBN" if cfg.MODEL.DEVICE.startswith("cuda") else "naiveSyncBN"
-        name = synchronised if comm.get_world_size() > 1 else "BN"
-    return get_norm(name, channels)
+    synchronised = "SyncBN" if cfg.MODEL.DEVICE.startswith("cuda") else "naiveSyncBN"
+    return get_norm(synchronised if comm.get_world_size() > 1 else "BN", channels)
