@@ -16,6 +16,7 @@ dependencies:
   - pyyaml=6.0
   - nltk=3.10
   - timm=1.0.27
+  - transformers=5.17
   - safetensors=0.8
   - pyarrow=24
   - matplotlib-base=3.11
