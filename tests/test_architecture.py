@@ -9,8 +9,8 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "adefs_d2"
 LAYERS = [
-    *("common", "scenes", "sources", "benchmark", "data", "modeling", "fewshot"),
-    *("config", "engine", "recogniser", "report", "cli"),
+    *("common", "scenes", "sources", "benchmark", "data", "modeling", "evaluation", "fewshot"),
+    *("config", "engine", "experiments", "visualize", "recogniser", "cli"),
 ]
 WITHOUT_TORCH = LAYERS[:4]
 

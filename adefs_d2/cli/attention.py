@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from adefs_d2.benchmark.folder import Benchmark
     from adefs_d2.engine.checkpoints import read_checkpoint
-    from adefs_d2.report.attention import draw_attention
-    from adefs_d2.report.drawing import picture_format, save_picture
+    from adefs_d2.visualize.attention import draw_attention
+    from adefs_d2.visualize.drawing import picture_format, save_picture
 
     picture_format(args.output)
     configs = [read_checkpoint(path).config() for path in args.checkpoints]

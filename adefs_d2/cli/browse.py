@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from adefs_d2.benchmark.folder import Benchmark
-    from adefs_d2.report.browse import browse
+    from adefs_d2.visualize.browse import browse
 
     drawn, matching = browse(
         Benchmark(args.benchmark, args.images),

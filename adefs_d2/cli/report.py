@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from adefs_d2.report.documents import write_report
+    from adefs_d2.visualize.report import write_report
 
     first = args.runs[0]
     output = args.output or (first.parent if first.is_file() else first) / "report"

@@ -38,9 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from adefs_d2.engine.launch import Cluster
-    from adefs_d2.report.plan import make_plan, read_overlay
-    from adefs_d2.report.preflight import check_plan
-    from adefs_d2.report.reproduce import describe_plan, reproduce
+    from adefs_d2.experiments.plan import make_plan, read_overlay
+    from adefs_d2.experiments.preflight import check_plan
+    from adefs_d2.experiments.reproduce import describe_plan, reproduce
+    from adefs_d2.visualize.report import write_report
 
     given = {"ade": args.benchmark, "cub": args.cub, "sun": args.sun}
     folders = {dataset: folder for dataset, folder in given.items() if folder}
@@ -49,5 +50,9 @@ def run(args: argparse.Namespace) -> None:
     if args.plan:
         print(describe_plan(plan))
         check_plan(plan)
-    else:
-        reproduce(plan, Cluster(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url))
+        return
+    reproduce(plan, Cluster(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url))
+    if args.machine_rank == 0 and plan.is_done:
+        used = [benchmark.folder for benchmark in plan.benchmarks.values()]
+        page = write_report([plan.output], plan.output / "report", used, plan.image_root)
+        print(f"\nThe report is {page}")

@@ -19,7 +19,7 @@ MANY = 1000
 def _call(arguments: list[object], in_process: bool) -> Work:
     """In process, the modules are imported beforehand, as in a program that has started."""
     if in_process:
-        for module in ("timm", "adefs_d2.recogniser.commands", "adefs_d2.report.documents"):
+        for module in ("timm", "adefs_d2.recogniser.commands", "adefs_d2.visualize.report"):
             __import__(module)
 
     def work() -> None:

@@ -10,7 +10,7 @@ from scipy import stats
 
 from adefs_d2.cli import main
 from adefs_d2.engine.trainer import Trainer
-from adefs_d2.report.plan import make_plan, read_overlay
+from adefs_d2.experiments.plan import make_plan, read_overlay
 
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 SMALL = ["--overlay", TINY, "MODEL.DEVICE", "cpu", "FEWSHOT.SPLITS", "novel_test"]

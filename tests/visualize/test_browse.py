@@ -9,8 +9,8 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from adefs_d2.benchmark.folder import Benchmark
-from adefs_d2.report.browse import SUBSET_COLOURS, draw_panels, regions_at
-from adefs_d2.report.drawing import class_colour
+from adefs_d2.visualize.browse import SUBSET_COLOURS, draw_panels, regions_at
+from adefs_d2.visualize.drawing import class_colour
 
 
 class Page(HTMLParser):

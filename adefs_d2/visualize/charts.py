@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adefs_d2.report.comparisons import Comparison, Line, heading
+from adefs_d2.experiments.comparisons import Comparison, Line, heading
 
 BLUE, ORANGE, GREEN = "#2563a8", "#d9822b", "#3d9970"
 SPLIT_COLOURS = {"base": BLUE, "novel_val": GREEN, "novel_test": ORANGE}

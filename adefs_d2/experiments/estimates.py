@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from adefs_d2.experiments.runs import Result
 from adefs_d2.fewshot.metrics import mean_and_interval
-from adefs_d2.report.runs import Result
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from msgspec import Meta, Struct
 
 from adefs_d2.common.errors import UserError, check_format_version
 from adefs_d2.common.files import read_json
+from adefs_d2.experiments.published import published_tables
+from adefs_d2.experiments.table_records import RECORDS, read_records
 from adefs_d2.fewshot.results_table import RESULTS, RESULTS_VERSION, caveats
-from adefs_d2.report.published import published_tables
-from adefs_d2.report.table_records import RECORDS, read_records
 
 
 class Confusion(Struct):

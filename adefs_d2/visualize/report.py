@@ -11,8 +11,7 @@ import jinja2
 from adefs_d2 import __version__
 from adefs_d2.common.files import write_bytes
 from adefs_d2.common.tables import write_table
-from adefs_d2.report.charts import comparison_chart
-from adefs_d2.report.comparisons import (
+from adefs_d2.experiments.comparisons import (
     FROM_CONTROL,
     FROM_REFERENCE,
     Comparison,
@@ -21,9 +20,10 @@ from adefs_d2.report.comparisons import (
     other_comparisons,
     published_comparison,
 )
-from adefs_d2.report.examples import gather_examples
-from adefs_d2.report.published import parse_column
-from adefs_d2.report.runs import Result, Run, find_runs
+from adefs_d2.experiments.published import parse_column
+from adefs_d2.experiments.runs import Result, Run, find_runs
+from adefs_d2.visualize.charts import comparison_chart
+from adefs_d2.visualize.report_examples import gather_examples
 
 logger = logging.getLogger(__name__)
 RESULT_FIELDS = [f for f in Result.__struct_fields__ if f not in ("top1_by_trial", "confusions")]
@@ -62,7 +62,7 @@ def write_report(
 def _environment(name: str) -> jinja2.Environment:
     is_page = name.endswith(".html")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("adefs_d2.report"),
+        loader=jinja2.PackageLoader("adefs_d2.visualize"),
         autoescape=is_page,
         finalize=None if is_page else markdown_text,
         undefined=jinja2.StrictUndefined,

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import read_image
-from adefs_d2.report.charts import long_tail
-from adefs_d2.report.runs import PredictedAttributes, Result, Run, dataset_name
+from adefs_d2.experiments.runs import PredictedAttributes, Result, Run, dataset_name
+from adefs_d2.visualize.charts import long_tail
 
 CROP_SIDE, CROP_MARGIN, CONFUSIONS_SHOWN = 160, 1.3, 6
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from adefs_d2.report.estimates import Estimate, accuracy, over_seeds, paired_difference
-from adefs_d2.report.published import BASE_VAL, PublishedRow, parse_column, published_tables
-from adefs_d2.report.runs import Result, Run, TableRuns, dataset_name
+from adefs_d2.experiments.estimates import Estimate, accuracy, over_seeds, paired_difference
+from adefs_d2.experiments.published import BASE_VAL, PublishedRow, parse_column, published_tables
+from adefs_d2.experiments.runs import Result, Run, TableRuns, dataset_name
 
 BySeed = Mapping[int, Run]
 FROM_REFERENCE, FROM_CONTROL = "top1_minus_reference", "top1_minus_control"

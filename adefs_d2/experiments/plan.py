@@ -23,9 +23,9 @@ from adefs_d2.config.loading import parse_overrides
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
 from adefs_d2.engine.curriculum import plan_stages
 from adefs_d2.engine.run_folder import BEST, FINAL, training_settings
+from adefs_d2.experiments.published import PublishedRow, PublishedTable, choose_tables
+from adefs_d2.experiments.table_records import TableRecord
 from adefs_d2.fewshot.results_table import RESULTS
-from adefs_d2.report.published import PublishedRow, PublishedTable, choose_tables
-from adefs_d2.report.table_records import TableRecord
 
 logger = logging.getLogger(__name__)
 Settings = dict[str, Any]
@@ -60,6 +60,10 @@ class Plan:
     image_root: Path | None
     jobs: dict[str, Job] = field(default_factory=dict)  # by the evaluation's folder
     records: list[TableRecord] = field(default_factory=list)
+
+    @property
+    def is_done(self) -> bool:
+        return all(job.is_done for job in self.jobs.values())
 
     def add_table(self, key: str, table: PublishedTable, overlay: Settings, seeds: range) -> None:
         runs = {

@@ -22,7 +22,16 @@ from adefs_d2.engine.weights import check_evaluable, load_model
 from adefs_d2.fewshot.extraction import frozen
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
-from adefs_d2.report.drawing import INK, WHITE, Colour, Corners, Panel, font, shortened, with_heat
+from adefs_d2.visualize.drawing import (
+    INK,
+    WHITE,
+    Colour,
+    Corners,
+    Panel,
+    font,
+    shortened,
+    with_heat,
+)
 
 TILE, GAP, GROUP_GAP, MARGIN, HEADER, CAPTION = 168, 4, 20, 16, 64, 30  # pixels
 RIGHT, WRONG, GREY = (16, 122, 72), (196, 40, 40), (100, 108, 120)

@@ -1,5 +1,5 @@
 from adefs_d2.config.files import SHIPPED, read_config
-from adefs_d2.report.published import choose_tables, published_tables
+from adefs_d2.experiments.published import choose_tables, published_tables
 
 ROWS = [(table, row) for table in published_tables().values() for row in table.rows]
 

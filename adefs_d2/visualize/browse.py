@@ -18,7 +18,8 @@ from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import write_bytes
 from adefs_d2.common.images import read_benchmark_image
 from adefs_d2.common.masks import paint_masks
-from adefs_d2.report.drawing import (
+from adefs_d2.sources.records import Box
+from adefs_d2.visualize.drawing import (
     WHITE,
     Colour,
     Corners,
@@ -28,7 +29,6 @@ from adefs_d2.report.drawing import (
     save_picture,
     side_by_side,
 )
-from adefs_d2.sources.records import Box
 
 SUBSET_COLOURS = dict(
     zip(SUBSETS, [(20, 110, 235), (0, 160, 130), (255, 170, 0), (230, 30, 120)], strict=True)
@@ -70,7 +70,7 @@ def browse(
         save_picture(output / file, picture)
         counts = Counter((region.subset, region.name) for region in shown)
         cards.append({"image": image, "file": file, "size": picture.size, "counts": counts})
-    template = Path(__file__).with_name("browse.html.j2").read_text(encoding="utf-8")
+    template = (Path(__file__).parent / "templates/browse.html.j2").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         signature=SIGNATURE,
         name=benchmark.folder.resolve().name,

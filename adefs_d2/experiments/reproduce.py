@@ -15,9 +15,8 @@ from adefs_d2.engine.evaluate import finetune_and_evaluate
 from adefs_d2.engine.hooks import catching_sigterm
 from adefs_d2.engine.launch import Cluster, launch
 from adefs_d2.engine.run_folder import FINAL, LAST, claim_run_folder, console_logging
-from adefs_d2.report.documents import write_report
-from adefs_d2.report.plan import Job, Plan
-from adefs_d2.report.preflight import check_plan
+from adefs_d2.experiments.plan import Job, Plan
+from adefs_d2.experiments.preflight import check_plan
 
 
 def describe_plan(plan: Plan) -> str:
@@ -65,10 +64,6 @@ def _run_plan(_: CfgNode, plan: Plan) -> None:
         except SystemExit:
             say("The tables are not finished. The same command continues them.")
             raise
-        if is_main:
-            folders = [benchmark.folder for benchmark in plan.benchmarks.values()]
-            page = write_report([plan.output], plan.output / "report", folders, plan.image_root)
-            say(f"\nThe report is {page}")
 
 
 def _run_job(job: Job, plan: Plan, asked_to_stop: Event) -> None:

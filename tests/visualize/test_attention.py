@@ -11,8 +11,8 @@ from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.weights import load_model
 from adefs_d2.fewshot.extraction import extract
-from adefs_d2.report.attention import GAP, GROUP_GAP, TILE, describe, draw_episode, explain
-from adefs_d2.report.drawing import with_heat
+from adefs_d2.visualize.attention import GAP, GROUP_GAP, TILE, describe, draw_episode, explain
+from adefs_d2.visualize.drawing import with_heat
 
 SMALL = (
     *("INPUT.REGION.SIZE", 48, "DATALOADER.NUM_WORKERS", 0, "FEWSHOT.HOOK", False),

@@ -7,7 +7,7 @@ from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.data.samplers import Episodes
 from adefs_d2.engine.trainer import Trainer
-from adefs_d2.report.plan import Job, Plan
+from adefs_d2.experiments.plan import Job, Plan
 
 
 def check_plan(plan: Plan) -> None:

@@ -1,0 +1,1 @@
+"""Evaluators of a model's outputs, and the record of few-shot results."""

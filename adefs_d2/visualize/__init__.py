@@ -1,0 +1,1 @@
+"""All drawing, charts and pages. Only `attention`, which runs a model, needs torch."""
