@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
@@ -18,10 +19,11 @@ from adefs_d2.engine.provenance import Provenance
 from adefs_d2.engine.run_folder import FINAL
 from adefs_d2.engine.validation import validate
 from adefs_d2.engine.weights import check_evaluable, load_model
+from adefs_d2.evaluation.results import RESULTS, RESULTS_VERSION, FewShotResults
+from adefs_d2.evaluation.results_text import format_results
 from adefs_d2.fewshot.attribute_examples import predicted_attributes
 from adefs_d2.fewshot.evaluation import FewShotEvaluation
 from adefs_d2.fewshot.finetuned import finetuned_classifier
-from adefs_d2.fewshot.results_table import RESULTS, RESULTS_VERSION, format_results
 
 FINETUNED = "model_fewshot.pth"
 
@@ -97,7 +99,7 @@ def _write(
     provenance: Provenance,
     finetuned: dict[str, Any] | None,
 ) -> None:
-    print(format_results(results))
+    print(format_results(msgspec.convert(results, FewShotResults)))
     path = folder / RESULTS
     if path.exists() and (earlier := read_json(path)) != results:
         numbers = (n for n in itertools.count(1) if not (folder / f"fewshot.{n}.json").exists())

@@ -25,7 +25,7 @@ from adefs_d2.common.files import (
 from adefs_d2.config import settings_of
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
 from adefs_d2.engine.weights import differences
-from adefs_d2.fewshot.results_table import RESULTS
+from adefs_d2.evaluation.results import RESULTS
 
 FINAL, BEST, LAST = "model_final.pth", "model_best.pth", "model_last.pth"
 # These cannot change the trained weights, so they may differ when a run resumes.

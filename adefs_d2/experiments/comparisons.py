@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from adefs_d2.evaluation.results import ResultRow
 from adefs_d2.experiments.estimates import Estimate, accuracy, over_seeds, paired_difference
 from adefs_d2.experiments.published import BASE_VAL, PublishedRow, parse_column, published_tables
-from adefs_d2.experiments.runs import Result, Run, TableRuns, dataset_name
+from adefs_d2.experiments.runs import Run, TableRuns, dataset_name
 
 BySeed = Mapping[int, Run]
 FROM_REFERENCE, FROM_CONTROL = "top1_minus_reference", "top1_minus_control"
@@ -61,9 +62,9 @@ class _Entry:
     reference: "_Entry | None" = None
     control: "_Entry | None" = None
 
-    def results(self, split: str, protocol: str, shots: int) -> dict[int, Result]:
+    def results(self, split: str, protocol: str, shots: int) -> dict[int, ResultRow]:
         runs = self.runs(shots).items()
-        found = {seed: run.result(split, protocol, self.classifier, shots) for seed, run in runs}
+        found = {seed: run.row(split, protocol, self.classifier, shots) for seed, run in runs}
         return {seed: result for seed, result in found.items() if result}
 
     def estimate(self, split: str, protocol: str, column: str) -> Estimate | None:
@@ -169,7 +170,7 @@ def _experiments(runs: list[Run]) -> list[dict[int, Run]]:
 
     def identity(run: Run) -> object:
         settings = {key: value for key, value in run.settings.items() if key not in PER_SEED}
-        return run.benchmark.fingerprint, run.marks, settings
+        return run.benchmark.fingerprint, run.caveats, settings
 
     experiments: list[dict[int, Run]] = []
     for run in runs:
@@ -225,7 +226,7 @@ def _compare(
         # A run that uses attributes also has a row without them.
         entry.line.marks = [
             mark
-            for mark in dict.fromkeys(mark for run in runs for mark in run.marks)
+            for mark in dict.fromkeys(mark for run in runs for mark in run.caveats)
             if "attributes" not in mark or any(row.novel_attributes for row in own)
         ]
         results += own
@@ -247,7 +248,7 @@ def _span(values: set[int]) -> str:
     return f"{min(values):,}" + (f" to {max(values):,}" if len(values) > 1 else "")
 
 
-def _method(lines: list[Line], results: list[Result], protocol: str) -> list[str]:
+def _method(lines: list[Line], results: list[ResultRow], protocol: str) -> list[str]:
     if not results:
         return []
     unit = "episodes" if protocol == "episodes" else "support draws"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from adefs_d2.experiments.runs import Result
+from adefs_d2.evaluation.results import ResultRow
 from adefs_d2.fewshot.metrics import mean_and_interval
 
 
@@ -22,7 +22,7 @@ def over_seeds(values: list[float]) -> Estimate | None:
     return Estimate(*mean_and_interval(values), len(values)) if values else None
 
 
-def accuracy(by_seed: Mapping[int, Result], metric: str) -> Estimate | None:
+def accuracy(by_seed: Mapping[int, ResultRow], metric: str) -> Estimate | None:
     if len(by_seed) == 1:
         [result] = by_seed.values()
         return Estimate(getattr(result, metric), getattr(result, f"{metric}_ci95"))
@@ -30,7 +30,7 @@ def accuracy(by_seed: Mapping[int, Result], metric: str) -> Estimate | None:
 
 
 def paired_difference(
-    ours: Mapping[int, Result], reference: Mapping[int, Result]
+    ours: Mapping[int, ResultRow], reference: Mapping[int, ResultRow]
 ) -> Estimate | None:
     """Top-1 less the reference's, seed by seed or else draw by draw. None if the draws differ."""
     pairs = [(ours[seed], reference[seed]) for seed in ours if seed in reference]

@@ -23,9 +23,9 @@ from adefs_d2.config.loading import parse_overrides
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
 from adefs_d2.engine.curriculum import plan_stages
 from adefs_d2.engine.run_folder import BEST, FINAL, training_settings
+from adefs_d2.evaluation.results import RESULTS
 from adefs_d2.experiments.published import PublishedRow, PublishedTable, choose_tables
 from adefs_d2.experiments.table_records import TableRecord
-from adefs_d2.fewshot.results_table import RESULTS
 
 logger = logging.getLogger(__name__)
 Settings = dict[str, Any]

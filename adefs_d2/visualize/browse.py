@@ -20,12 +20,13 @@ from adefs_d2.common.images import read_benchmark_image
 from adefs_d2.common.masks import paint_masks
 from adefs_d2.sources.records import Box
 from adefs_d2.visualize.drawing import (
+    CROWDED,
     WHITE,
-    Colour,
     Corners,
     Panel,
     borders,
     class_colour,
+    coloured,
     save_picture,
     side_by_side,
 )
@@ -34,7 +35,6 @@ SUBSET_COLOURS = dict(
     zip(SUBSETS, [(20, 110, 235), (0, 160, 130), (255, 170, 0), (230, 30, 120)], strict=True)
 )
 UNLABELLED, IGNORED = (245, 245, 245), (60, 60, 60)
-CROWDED = 20  # regions in a picture; with more, lines are thinner and each class is named once
 SIGNATURE = '<meta name="generator" content="adefs browse">'
 
 
@@ -176,9 +176,8 @@ class _Canvas:
     def regions(self, shown: Sequence[Region]) -> Image.Image:
         labels = self._paint([region.annotation.segmentation for region in shown])
         colours = [SUBSET_COLOURS[region.subset] for region in shown]
-        opacity = np.where(borders(labels), np.uint8(255), np.uint8(55) * (labels > 0))
-        tint = _coloured(labels, [WHITE, *colours])
-        panel = Panel(Image.composite(tint, self.photo, Image.fromarray(opacity)))
+        panel = Panel(self.photo.copy())
+        panel.masks(labels, colours)
         for region, colour in zip(shown, colours, strict=True):
             if not region.annotation.segmentation:
                 panel.box(self._corners(region.annotation.bbox), colour)
@@ -207,7 +206,7 @@ class _Canvas:
         masks = [item.annotation.segmentation for item in objects]
         labels = self._paint([*(item.segmentation for item in stuff), self.image.ignore, *masks])
         outlined = labels * ~borders(labels)
-        panel = Panel(_coloured(outlined, [UNLABELLED, *stuff_colours, IGNORED, *colours]))
+        panel = Panel(coloured(outlined, [UNLABELLED, *stuff_colours, IGNORED, *colours]))
         step = 6
         for number, (item, colour) in enumerate(zip(stuff, stuff_colours, strict=True), start=1):
             inside = np.pad(labels[::step, ::step] == number, 1)
@@ -216,10 +215,6 @@ class _Canvas:
                 y, x = (step * (cell - 1) for cell in divmod(int(depth.argmax()), depth.shape[1]))
                 panel.tag(_first_name(stuff_names[item.category_id]), colour, [(x, y)])
         return panel.image
-
-
-def _coloured(labels: np.ndarray, colours: Sequence[Colour]) -> Image.Image:
-    return Image.fromarray(np.array(colours, np.uint8).take(labels, axis=0))
 
 
 def _first_name(name: str) -> str:

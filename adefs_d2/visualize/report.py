@@ -21,12 +21,14 @@ from adefs_d2.experiments.comparisons import (
     published_comparison,
 )
 from adefs_d2.experiments.published import parse_column
-from adefs_d2.experiments.runs import Result, Run, find_runs
+from adefs_d2.experiments.runs import Run, find_runs
+from adefs_d2.fewshot.metrics import METRICS
 from adefs_d2.visualize.charts import comparison_chart
 from adefs_d2.visualize.report_examples import gather_examples
 
 logger = logging.getLogger(__name__)
-RESULT_FIELDS = [f for f in Result.__struct_fields__ if f not in ("top1_by_trial", "confusions")]
+RESULT_FIELDS = ["split", "protocol", "classifier", "ways", "shots", "trials", "novel_attributes"]
+RESULT_FIELDS += [*(name + suffix for name in METRICS for suffix in ("", "_ci95")), "draws"]
 CELL_FIELDS = ["table", "group", "row", "metric", "shots", "ours", "ci95", "seeds"]
 CELL_FIELDS += ["paper", "paper_ci95", "marks", "changed_settings"]
 
@@ -46,7 +48,7 @@ def write_report(
     content = {
         "version": __version__,
         "runs": found.runs,
-        "marks": list(dict.fromkeys(mark for run in found.runs for mark in run.marks)),
+        "marks": list(dict.fromkeys(mark for run in found.runs for mark in run.caveats)),
         "comparisons": comparisons,
         "examples": examples,
     }
@@ -113,7 +115,7 @@ def _results(runs: list[Run]) -> Iterator[list[object]]:
     for run in runs:
         for row in run.results:
             values = [_rounded(getattr(row, name)) for name in RESULT_FIELDS]
-            yield [run.name, run.benchmark.dataset, run.seed, *values, "; ".join(run.marks)]
+            yield [run.name, run.benchmark.dataset, run.seed, *values, "; ".join(run.caveats)]
 
 
 def _rounded(value: object) -> object:

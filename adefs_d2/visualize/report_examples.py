@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import read_image
-from adefs_d2.experiments.runs import PredictedAttributes, Result, Run, dataset_name
+from adefs_d2.evaluation.results import PredictedAttributes, ResultRow
+from adefs_d2.experiments.runs import Run, dataset_name
 from adefs_d2.visualize.charts import long_tail
 
 CROP_SIDE, CROP_MARGIN, CONFUSIONS_SHOWN = 160, 1.3, 6
@@ -62,7 +63,7 @@ def gather_examples(runs: list[Run], moved: Sequence[Path], images: Path | None)
     for fingerprint, members in by_benchmark.items():
         facts = members[0].benchmark
         section = Examples(
-            dataset_name(facts.dataset), [m for m in members[0].marks if "generated" in m]
+            dataset_name(facts.dataset), [m for m in members[0].caveats if "generated" in m]
         )
         sections.append(section)
         try:
@@ -90,7 +91,7 @@ def _has_images(benchmark: Benchmark) -> bool:
         return False
 
 
-def _prominence(row: Result) -> tuple[bool, int, float]:
+def _prominence(row: ResultRow) -> tuple[bool, int, float]:
     """The mistakes worth showing are those that the best classifier still makes."""
     return row.split == "novel_test", row.shots, row.top1
 
@@ -128,10 +129,10 @@ class _Gatherer:
             f"to {classes[least].name} ({counts[least]:,})."
         )
 
-    def _add_confusions(self, run: Run, row: Result) -> None:
+    def _add_confusions(self, run: Run, row: ResultRow) -> None:
         benchmark, split = self.benchmark, row.split.replace("_", "-")
         self.section.confusions_of = f"{run.name}, {row.classifier}, {row.shots}-shot on {split}"
-        for pair in row.confusions[:CONFUSIONS_SHOWN]:
+        for pair in (row.confusions or [])[:CONFUSIONS_SHOWN]:
             true, guess = self.positions[pair.class_id], self.positions[pair.guessed_class_id]
             members = np.flatnonzero(benchmark.regions["category"] == guess).tolist()
             largest = max(members, key=lambda region: benchmark.annotations[region].area)

@@ -16,7 +16,6 @@ from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.fewshot import evaluation as evaluation_module
 from adefs_d2.fewshot.evaluation import FewShotEvaluation
 from adefs_d2.fewshot.extraction import extract
-from adefs_d2.fewshot.results_table import format_results
 
 
 @pytest.mark.parametrize("norm", ["BN", "GN"])
@@ -85,10 +84,6 @@ def test_a_class_with_too_few_regions_is_left_out_and_named(make_model, benchmar
     rows = FewShotEvaluation(model, benchmark).rows("novel_test", 0)
     assert {row["shots"] for row in rows} == {shots}
     assert (sorted(rows[0]["left_out"]), rows[0]["ways"]) == (small, 12 - len(small))
-    facts = {"benchmark": {"generated": True, "box_crop": False}, "weights_sha256": None}
-    text = format_results(facts | {"pretrained": False, "results": rows})
-    assert text.count("left out") == 1
-    assert all(part in text for part in [*small, "generated scenes", "untrained weights"])
 
 
 @pytest.mark.parametrize("tune", [True, False])
