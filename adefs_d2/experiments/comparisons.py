@@ -5,8 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from adefs_d2.evaluation.results import ResultRow
-from adefs_d2.experiments.estimates import Estimate, accuracy, over_seeds, paired_difference
+from adefs_d2.experiments.estimates import Estimate, accuracy, paired_difference
 from adefs_d2.experiments.published import BASE_VAL, PublishedRow, parse_column, published_tables
+from adefs_d2.experiments.run_details import (
+    RunDetails,
+    base_val_estimate,
+    describe_runs,
+    experiment_settings,
+)
 from adefs_d2.experiments.runs import Run, TableRuns, dataset_name
 
 BySeed = Mapping[int, Run]
@@ -22,12 +28,12 @@ HEADINGS = {
     FROM_CONTROL: "Δ control",
 }
 PAPER_WAYS = {"paper": 193, "all_classes": 482, "episodes": 5}
-# Settings that may differ between the seeds of one experiment.
-PER_SEED = ("SEED", "OUTPUT_DIR", "MODEL.WEIGHTS", "MODEL.DEVICE", "DATASETS.ROOT")
 
 
 @dataclass
 class Line:
+    """One row of a table: our figures and the paper's, by column."""
+
     label: str
     group: str
     ours: dict[str, Estimate]  # by column
@@ -36,10 +42,13 @@ class Line:
     is_control: bool = False
     share: int = 0
     marks: list[str] = field(default_factory=list)  # those that not all lines have
+    differences: list[str] = field(default_factory=list)  # in settings, from the reference
 
 
 @dataclass
 class Comparison:
+    """One table of the report. `marks` are the caveats that hold for all of its lines."""
+
     title: str
     notes: list[str]
     marks: list[str]
@@ -47,6 +56,7 @@ class Comparison:
     lines: list[Line]
     changes: list[str] = field(default_factory=list)
     chart: str | None = None
+    details: list[RunDetails] = field(default_factory=list)
 
     def has_paper(self, column: str) -> bool:
         return any(column in line.paper for line in self.lines)
@@ -70,8 +80,7 @@ class _Entry:
     def estimate(self, split: str, protocol: str, column: str) -> Estimate | None:
         metric, shots = parse_column(column)
         if metric == BASE_VAL:
-            figures = [run.base_val for run in self.runs(shots).values()]
-            return over_seeds([item["top1"] for item in figures if "top1" in item])
+            return base_val_estimate(list(self.runs(shots).values()), "top1")
         if metric == DISJOINT:
             return accuracy(self.results(split, "disjoint", shots), "top1")
         results = self.results(split, protocol, shots)
@@ -83,11 +92,13 @@ class _Entry:
 
 
 def heading(column: str) -> str:
+    """A column's title, such as `5-shot top-1` for `top1@5`."""
     metric, shots = parse_column(column)
     return f"{shots}-shot {HEADINGS[metric]}" if shots else HEADINGS[metric]
 
 
 def published_comparison(found: TableRuns) -> Comparison:
+    """One of the papers' tables, filled from the runs that `adefs reproduce` made for it."""
     table, group = published_tables()[found.table], ""
     entries: list[_Entry] = []
     reference = None
@@ -114,6 +125,8 @@ def published_comparison(found: TableRuns) -> Comparison:
     if found.changes:
         comparison.marks.append("changed settings")
     comparison.notes.insert(0, table.note)
+    labels = [": ".join(filter(None, [entry.line.group, entry.line.label])) for entry in entries]
+    comparison.details = _details(entries, labels, table.shots[-1])
     comparison.changes, comparison.chart = found.changes, table.chart
     return comparison
 
@@ -134,7 +147,10 @@ def other_comparisons(runs: list[Run]) -> Iterator[Comparison]:
             if protocol != "disjoint":  # a column of the paper protocol's table
                 key = (first.benchmark.fingerprint, split, protocol)
                 tables[key].append((experiment, classifier))
-    for (_, split, protocol), members in tables.items():
+    described: list[list[str]] = []
+    # Novel-test first: only there do runs stand beside the paper's figures.
+    in_order = sorted(tables.items(), key=lambda item: item[0][1] != "novel_test")
+    for (_, split, protocol), members in in_order:
         entries: dict[str, _Entry] = {}
         lines = [_other_entry(*member, split, protocol, entries) for member in members]
         everyone = [run for experiment, _ in members for run in experiment.values()]
@@ -149,6 +165,10 @@ def other_comparisons(runs: list[Run]) -> Iterator[Comparison]:
             comparison.notes.append(
                 "The paper's figures are for the same depth and sources; all else may differ."
             )
+        details = _details(lines, [entry.line.group for entry in lines], shots[-1])
+        if (labels := [item.label for item in details]) not in described:  # once for all splits
+            described.append(labels)
+            comparison.details = details
         yield comparison
 
 
@@ -169,8 +189,7 @@ def _experiments(runs: list[Run]) -> list[dict[int, Run]]:
     """Runs that differ in nothing but their seed are one experiment."""
 
     def identity(run: Run) -> object:
-        settings = {key: value for key, value in run.settings.items() if key not in PER_SEED}
-        return run.benchmark.fingerprint, run.caveats, settings
+        return run.benchmark.fingerprint, run.caveats, experiment_settings(run)
 
     experiments: list[dict[int, Run]] = []
     for run in runs:
@@ -242,6 +261,21 @@ def _compare(
         key for key in columns if any(key in line.ours or key in line.paper for line in lines)
     ]
     return Comparison(title, _method(lines, results, protocol), shared, filled, lines)
+
+
+def _details(entries: list[_Entry], labels: list[str], shots: int) -> list[RunDetails]:
+    """One for each distinct label. The lines get the same facts, for the CSV."""
+    details: dict[str, RunDetails] = {}
+    for entry, label in zip(entries, labels, strict=True):
+        if runs := list(entry.runs(shots).values()):
+            reference = list(entry.reference.runs(shots).values()) if entry.reference else []
+            own = describe_runs(label, runs, reference, entry.line.paper.get(BASE_VAL))
+            entry.line.differences = own.differences or []
+            others = {name: value for name, value in own.base_val.items() if name != "top1"}
+            entry.line.ours |= {f"{BASE_VAL}_{name}": value for name, value in others.items()}
+            first = details.setdefault(label, own)
+            first.paper = first.paper or own.paper
+    return list(details.values())
 
 
 def _span(values: set[int]) -> str:

@@ -9,6 +9,8 @@ from adefs_d2.fewshot.metrics import mean_and_interval
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean in percent, and half the width of its 95% interval if it has one."""
+
     mean: float
     ci95: float | None = None
     seeds: int = 1  # with one, the interval is over support draws or episodes
@@ -19,10 +21,12 @@ class Estimate:
 
 
 def over_seeds(values: list[float]) -> Estimate | None:
+    """From one value for each seed. None if there are none."""
     return Estimate(*mean_and_interval(values), len(values)) if values else None
 
 
 def accuracy(by_seed: Mapping[int, ResultRow], metric: str) -> Estimate | None:
+    """The metric's mean over seeds or, with one seed, over its support draws."""
     if len(by_seed) == 1:
         [result] = by_seed.values()
         return Estimate(getattr(result, metric), getattr(result, f"{metric}_ci95"))

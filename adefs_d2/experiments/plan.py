@@ -55,6 +55,8 @@ class Job:
 
 @dataclass
 class Plan:
+    """All that `adefs reproduce` would run in one output folder. Build it with `make_plan`."""
+
     output: Path
     benchmarks: dict[str, Benchmark]  # by the dataset that a table names
     image_root: Path | None
@@ -66,6 +68,7 @@ class Plan:
         return all(job.is_done for job in self.jobs.values())
 
     def add_table(self, key: str, table: PublishedTable, overlay: Settings, seeds: range) -> None:
+        """Adds a job for each row and seed, unless another table has already asked for it."""
         runs = {
             table.run_name(row, shots): (row, _row_settings(table, row, shots))
             for row in table.rows
@@ -94,6 +97,7 @@ class Plan:
             self.records.append(TableRecord(key, variant, seed, changes, evaluations))
 
     def relative(self, path: str) -> str:
+        """A folder of the plan as it is printed and recorded: without the output folder."""
         return Path(path).relative_to(self.output).as_posix()
 
     def _job(self, name: str, table: PublishedTable, settings: Settings, seed: int) -> Job:
@@ -129,7 +133,14 @@ def read_overlay(file: str | None, words: list[str]) -> Settings:
 def make_plan(
     names: list[str], folders: dict[str, Path], output: Path | None, overlay: Settings, seeds: int
 ) -> Plan:
-    """In the overlay, DATASETS.ROOT stands for --benchmark and OUTPUT_DIR for --output."""
+    """The plan for the named tables. It reads the benchmarks and writes nothing.
+
+    Args:
+        folders: a benchmark folder for each of "ade", "cub" and "sun" that is at hand.
+        overlay: settings for every row. Its DATASETS.ROOT stands for `folders["ade"]`, and its
+            OUTPUT_DIR for `output`.
+        seeds: how many times each row trains, counting from SEED.
+    """
     given = {key: overlay[key] for key in (*PLAN_KEYS, "DATASETS.IMAGE_ROOT") if key in overlay}
     common = config_from_settings({"OUTPUT_DIR": "output/reproduce"} | given)
     if common.DATASETS.ROOT:

@@ -11,6 +11,7 @@ from adefs_d2.experiments.plan import Job, Plan
 
 
 def check_plan(plan: Plan) -> None:
+    """Raises one UserError that lists every unfinished row that could not run."""
     faults: dict[str, list[str]] = {}
     pending = {job.name: job for job in plan.jobs.values() if not job.is_done}  # one seed of each
     for job in pending.values():

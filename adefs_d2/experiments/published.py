@@ -13,6 +13,8 @@ BASE_VAL = "base_val"
 
 
 class PublishedRow(Struct, forbid_unknown_fields=True):
+    """One row of a paper's table: the config that trains it, and the authors' figures."""
+
     label: str
     config: str
     settings: dict[str, Any] = {}
@@ -26,6 +28,8 @@ class PublishedRow(Struct, forbid_unknown_fields=True):
 
 
 class PublishedTable(Struct, forbid_unknown_fields=True):
+    """One table or figure of a paper. The head of published_tables.yaml explains the fields."""
+
     title: str
     note: str
     columns: list[str]
@@ -57,6 +61,7 @@ def parse_column(column: str) -> tuple[str, int]:
 
 @cache
 def published_tables() -> dict[str, PublishedTable]:
+    """Every table, by the name that `--tables` takes."""
     content = Path(__file__).with_name("published_tables.yaml").read_bytes()
     return msgspec.yaml.decode(content, type=dict[str, PublishedTable])
 

@@ -44,6 +44,7 @@ def describe_plan(plan: Plan) -> str:
 
 
 def reproduce(plan: Plan, cluster: Cluster) -> None:
+    """Trains and evaluates what is not yet done. After SIGTERM it saves, and exits the program."""
     launch(_run_plan, cluster, next(iter(plan.jobs.values())).evaluation, plan=plan)
 
 

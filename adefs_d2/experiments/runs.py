@@ -35,12 +35,15 @@ class TableRuns:
 
 @dataclass
 class Findings:
+    """The runs below some folders, sorted into the papers' tables and the rest."""
+
     runs: list[Run]
     tables: list[TableRuns]
     others: list[Run]  # in no table
 
 
 def dataset_name(dataset: str) -> str:
+    """As a title spells it."""
     return {"ade": "ADE20K", "generated": "generated"}.get(dataset, dataset.upper())
 
 

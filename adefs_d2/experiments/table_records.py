@@ -13,6 +13,8 @@ RECORDS = "tables"
 
 
 class TableRecord(Struct):
+    """One table at one seed, stored as a small file in the output folder's `tables`."""
+
     table: str
     variant: str  # equal in two records only if they differ in nothing but the seed
     seed: int
@@ -25,6 +27,7 @@ class TableRecord(Struct):
 
 
 def read_records(output: Path) -> Iterator[TableRecord]:
+    """The records that `adefs reproduce` left in its output folder."""
     for path in sorted(output.glob(f"{RECORDS}/*-seed*.json")):
         try:
             yield msgspec.convert(read_json(path), TableRecord)

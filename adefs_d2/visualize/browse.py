@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
 import numpy as np
 from PIL import Image
 from scipy import ndimage
@@ -15,7 +14,6 @@ from tqdm import tqdm
 from adefs_d2.benchmark import schema
 from adefs_d2.benchmark.folder import SUBSETS, Benchmark
 from adefs_d2.common.errors import UserError, some_of
-from adefs_d2.common.files import write_bytes
 from adefs_d2.common.images import read_benchmark_image
 from adefs_d2.common.masks import paint_masks
 from adefs_d2.sources.records import Box
@@ -30,6 +28,7 @@ from adefs_d2.visualize.drawing import (
     save_picture,
     side_by_side,
 )
+from adefs_d2.visualize.pages import write_page
 
 SUBSET_COLOURS = dict(
     zip(SUBSETS, [(20, 110, 235), (0, 160, 130), (255, 170, 0), (230, 30, 120)], strict=True)
@@ -39,6 +38,8 @@ SIGNATURE = '<meta name="generator" content="adefs browse">'
 
 
 class Region(NamedTuple):
+    """An annotation with the names of its class and subset."""
+
     annotation: schema.Annotation
     name: str
     subset: str
@@ -70,18 +71,17 @@ def browse(
         save_picture(output / file, picture)
         counts = Counter((region.subset, region.name) for region in shown)
         cards.append({"image": image, "file": file, "size": picture.size, "counts": counts})
-    template = (Path(__file__).parent / "templates/browse.html.j2").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
-        signature=SIGNATURE,
-        name=benchmark.folder.resolve().name,
-        info=benchmark.info,
-        filters=[*splits, *classes],
-        matching=len(matching),
-        subsets=_subset_sizes(benchmark),
-        colours=SUBSET_COLOURS,
-        cards=cards,
-    )
-    write_bytes(index, page.encode(errors="replace"))
+    content = {
+        "signature": SIGNATURE,
+        "name": benchmark.folder.resolve().name,
+        "info": benchmark.info,
+        "filters": [*splits, *classes],
+        "matching": len(matching),
+        "subsets": _subset_sizes(benchmark),
+        "colours": SUBSET_COLOURS,
+        "cards": cards,
+    }
+    write_page(index, "browse.html.j2", content)
     return len(images), len(matching)
 
 

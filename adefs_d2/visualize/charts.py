@@ -35,6 +35,7 @@ def long_tail(counts: np.ndarray, splits: np.ndarray) -> bytes:
 
 
 def comparison_chart(comparison: Comparison) -> bytes:
+    """The table's 5-shot top-1 and top-5, as bars or against the share of labels."""
     figure, panels = _figure(len(CHARTED))
     for axes, column in zip(panels, CHARTED, strict=True):
         lines = [line for line in comparison.lines if column in line.ours]

@@ -1,15 +1,10 @@
 """Writes the report: one self-contained page, the same in Markdown, and its figures as CSV."""
 
-import base64
 import logging
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import jinja2
-
 from adefs_d2 import __version__
-from adefs_d2.common.files import write_bytes
 from adefs_d2.common.tables import write_table
 from adefs_d2.experiments.comparisons import (
     FROM_CONTROL,
@@ -21,16 +16,18 @@ from adefs_d2.experiments.comparisons import (
     published_comparison,
 )
 from adefs_d2.experiments.published import parse_column
+from adefs_d2.experiments.run_details import ACCURACIES
 from adefs_d2.experiments.runs import Run, find_runs
 from adefs_d2.fewshot.metrics import METRICS
 from adefs_d2.visualize.charts import comparison_chart
+from adefs_d2.visualize.pages import write_page
 from adefs_d2.visualize.report_examples import gather_examples
 
 logger = logging.getLogger(__name__)
 RESULT_FIELDS = ["split", "protocol", "classifier", "ways", "shots", "trials", "novel_attributes"]
 RESULT_FIELDS += [*(name + suffix for name in METRICS for suffix in ("", "_ci95")), "draws"]
 CELL_FIELDS = ["table", "group", "row", "metric", "shots", "ours", "ci95", "seeds"]
-CELL_FIELDS += ["paper", "paper_ci95", "marks", "changed_settings"]
+CELL_FIELDS += ["paper", "paper_ci95", "marks", "changed_settings", "differs_from_reference"]
 
 
 def write_report(
@@ -39,7 +36,13 @@ def write_report(
     benchmarks: Sequence[Path] = (),
     images: Path | None = None,
 ) -> Path:
-    """The page's path. `benchmarks` and `images` say where those are, if they have moved."""
+    """Writes report.html, report.md, report.csv and runs.csv, and returns the page's path.
+
+    Args:
+        places: folders with a `fewshot.json` in or below them. The first run is the reference.
+        benchmarks: the runs' benchmark folders, if they have moved.
+        images: the folder of the images, if they have moved.
+    """
     found = find_runs(places)
     comparisons = [*map(published_comparison, found.tables), *other_comparisons(found.others)]
     examples = gather_examples(found.runs, benchmarks, images)
@@ -51,31 +54,16 @@ def write_report(
         "marks": list(dict.fromkeys(mark for run in found.runs for mark in run.caveats)),
         "comparisons": comparisons,
         "examples": examples,
+        "accuracies": ACCURACIES,
     }
+    filters: dict[str, Callable] = {"heading": heading, "chart": comparison_chart, "role": _role}
+    filters["is_difference"] = lambda column: column.startswith((FROM_REFERENCE, FROM_CONTROL))
     for name in ("report.html", "report.md"):
-        text = _environment(name).get_template(f"{name}.j2").render(content)
-        write_bytes(output / name, text.encode(errors="replace"))
+        write_page(output / name, f"{name}.j2", content, filters)
     write_table(output / "report.csv", CELL_FIELDS, _cells(comparisons))
     run_fields = ["run", "dataset", "seed", *RESULT_FIELDS, "marks"]
     write_table(output / "runs.csv", run_fields, _results(found.runs))
     return output / "report.html"
-
-
-def _environment(name: str) -> jinja2.Environment:
-    is_page = name.endswith(".html")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("adefs_d2.visualize"),
-        autoescape=is_page,
-        finalize=None if is_page else markdown_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"heading": heading, "chart": comparison_chart, "data_url": _data_url}
-    environment.filters["role"] = _role
-    environment.tests["difference"] = lambda key: key.startswith((FROM_REFERENCE, FROM_CONTROL))
-    return environment
 
 
 def _role(line: Line, column: str) -> str:
@@ -85,20 +73,10 @@ def _role(line: Line, column: str) -> str:
     return "reference" * (line.is_reference and column.startswith(FROM_REFERENCE))
 
 
-def markdown_text(value: object) -> str:
-    """On one line, and with nothing that Markdown would read as a tag, link, formula or cell."""
-    text = re.sub(r"[\r\n]+", " ", str(value))
-    return re.sub(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-
-def _data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def _cells(comparisons: list[Comparison]) -> Iterator[list[object]]:
     for table in comparisons:
         for line in table.lines:
-            for column in table.columns:
+            for column in dict.fromkeys([*table.columns, *line.ours]):
                 ours, paper = line.ours.get(column), line.paper.get(column)
                 if ours or paper:
                     metric, shots = parse_column(column)
@@ -108,6 +86,7 @@ def _cells(comparisons: list[Comparison]) -> Iterator[list[object]]:
                         *((paper.mean, paper.ci95) if paper else [None] * 2),
                         "; ".join(table.marks + line.marks),
                         "; ".join(table.changes),
+                        "; ".join(line.differences),
                     ]
 
 

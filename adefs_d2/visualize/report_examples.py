@@ -1,13 +1,11 @@
 """What the report shows of a benchmark: its long tail, confusions and predicted attributes."""
 
-import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
@@ -15,12 +13,15 @@ from adefs_d2.common.images import read_image
 from adefs_d2.evaluation.results import PredictedAttributes, ResultRow
 from adefs_d2.experiments.runs import Run, dataset_name
 from adefs_d2.visualize.charts import long_tail
+from adefs_d2.visualize.pages import jpeg_crop
 
-CROP_SIDE, CROP_MARGIN, CONFUSIONS_SHOWN = 160, 1.3, 6
+CONFUSIONS_SHOWN = 6
 
 
 @dataclass
 class ConfusedPair:
+    """A class, what it was taken for, and JPEG crops of both."""
+
     name: str
     guess: str
     share: float
@@ -30,6 +31,8 @@ class ConfusedPair:
 
 @dataclass
 class DescribedObject:
+    """A novel object and the attributes predicted for it."""
+
     name: str
     crops: list[bytes]
     attributes: list[tuple[str, float, bool | None]]  # name, probability, whether it is labelled so
@@ -37,6 +40,8 @@ class DescribedObject:
 
 @dataclass
 class Examples:
+    """The report's section on one benchmark."""
+
     dataset: str
     marks: list[str]
     missing: list[str] = field(default_factory=list)  # why something is not shown
@@ -169,22 +174,7 @@ class _Gatherer:
             return []
 
     def _crop(self, region: int) -> bytes:
-        """A square around the object, which is outlined because it may have neighbours."""
-        benchmark, (x, y, width, height) = self.benchmark, self.benchmark.annotations[region].bbox
-        side = CROP_MARGIN * max(width, height)
-        path = benchmark.image_path(benchmark.images[benchmark.regions["image"][region]])
-        image, (_, full_width) = read_image(path, CROP_SIDE / side)
-        centre, outwards = np.tile([x + width / 2, y + height / 2], 2), np.array([-1, -1, 1, 1]) / 2
-        window = (centre + outwards * side) * image.width / full_width
-        crop = image.transform(
-            (2 * CROP_SIDE, 2 * CROP_SIDE),
-            Image.Transform.EXTENT,
-            window.tolist(),
-            Image.Resampling.BICUBIC,
-            fillcolor="#f1f3f5",
-        ).reduce(2)
-        outline = CROP_SIDE * (0.5 + outwards * [width, height, width, height] / side)
-        ImageDraw.Draw(crop).rectangle(outline.tolist(), outline="#ffd43b", width=2)
-        stream = io.BytesIO()
-        crop.save(stream, "JPEG", quality=85)
-        return stream.getvalue()
+        benchmark = self.benchmark
+        image = benchmark.images[benchmark.regions["image"][region]]
+        path, box = benchmark.image_path(image), benchmark.annotations[region].bbox
+        return jpeg_crop(lambda scale: read_image(path, scale)[0], image.width, box)

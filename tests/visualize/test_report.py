@@ -102,6 +102,32 @@ def test_a_single_run_stands_beside_the_papers_row_and_carries_its_marks(adefs, 
             assert mark in text
 
 
+def test_the_report_has_base_val_the_heads_and_the_settings_that_differ(adefs, results, tmp_path):
+    results["settings"] |= {"SUPERVISION.CURRICULUM": True, "SOLVER.BASE_LR": 0.1}
+    for row in results["results"]:
+        row["classifier"] = "linear"
+    results["base_val"] = {"top1": 41.0, "top5": 71.0}  # as release 0.1.0 wrote it
+    save(tmp_path / "a", results)
+    save(tmp_path / "b", results | {"weights_sha256": "other"})
+    results["settings"] |= {"SOLVER.BASE_LR": 0.5, "OUTPUT_DIR": "elsewhere"}
+    results["base_val"] |= {"top1_per_class": 22.0, "top5_per_class": 52.0, "box_iou": 63.0}
+    save(tmp_path / "c", results | {"notes": ["No rows for cosine."]})
+    assert adefs("report", tmp_path)[0] == 0
+
+    markdown = (tmp_path / "report/report.md").read_text(encoding="utf-8").splitlines()
+    assert [line for line in markdown if "| 71.0 |" in line] == [
+        "| a | 41.0 | n/a | 42.78 | 71.0 | n/a | | reference |",
+        "| b | 41.0 | n/a | 42.78 | 71.0 | n/a | | only the weights |",
+        "| c | 41.0 | 22.0 | 42.78 | 71.0 | 52.0 | box iou 63.0 | SOLVER.BASE_LR: 0.1 → 0.5 |",
+    ]
+    text = Page(tmp_path / "report").text
+    for part in ("22.0", "box iou 63.0", "SOLVER.BASE_LR: 0.1 → 0.5", "c: No rows for cosine."):
+        assert part in text
+    cell = next(c for c in cells(tmp_path / "report") if c["metric"] == "base_val_box_iou")
+    assert (cell["group"], float(cell["ours"])) == ("c", 63)
+    assert cell["differs_from_reference"] == "SOLVER.BASE_LR: 0.1 → 0.5"
+
+
 def test_names_stay_text(adefs, results, benchmark_folder, scenes, tmp_path):
     benchmark = shutil.copytree(benchmark_folder, tmp_path / "benchmark")
     document = json.loads((benchmark / "annotations.json").read_text())
