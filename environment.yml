@@ -37,3 +37,6 @@ dependencies:
   - pip
   - setuptools=81
   - wheel
+  - rich
+  - pip:
+      - globox==2.9.0

@@ -7,11 +7,12 @@ from pathlib import Path
 from adefs_d2.benchmark.assemble import count_regions
 from adefs_d2.benchmark.class_tables import stuff_class_ids
 from adefs_d2.benchmark.document import make_document
+from adefs_d2.benchmark.merging import merge_classes
 from adefs_d2.benchmark.options import BuildOptions
 from adefs_d2.benchmark.output import check_output, open_workspace
 from adefs_d2.benchmark.scan import Scan, scan_source
 from adefs_d2.benchmark.splits import published_split, split_by_counts
-from adefs_d2.benchmark.summary import summarise
+from adefs_d2.benchmark.summary import left_out_lines, summarise
 from adefs_d2.benchmark.user_tables import check_table_syntax, read_user_tables
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.sources import ClassInfo, Source, open_source
@@ -29,7 +30,8 @@ def build_benchmark(path: Path, output: Path, options: BuildOptions) -> str:
     source = open_source(path, options.source)
     options.check(source)
     options = replace(options, attributes=options.attributes or source.attribute_table)
-    tables = read_user_tables(options, source.classes) if source.classes else None
+    can_check = source.classes and not options.merge
+    tables = read_user_tables(options, source.classes) if can_check else None
     rule = options.split_rule(source)
     splits, object_ids = (
         published_split(source, options.novel_val, options.seed) if rule == "paper" else ({}, set())
@@ -42,7 +44,10 @@ def build_benchmark(path: Path, output: Path, options: BuildOptions) -> str:
         )
         _check_damage(scan, options.skip_damaged)
         classes = _all_classes(source, scan)
+        merged = merge_classes(options.merge, classes, scan.images) if options.merge else {}
+        source.notes += [f"Merged {old.name!r} into {new.name!r}." for old, new in merged.values()]
         tables = tables or read_user_tables(options, list(classes.values()))
+        splits = {key: split for key, split in splits.items() if key not in merged}
         stuff_ids = stuff_class_ids(source.dataset, classes.values()) - object_ids
         counts = count_regions(scan.images)
         if rule == "counts":
@@ -50,11 +55,11 @@ def build_benchmark(path: Path, output: Path, options: BuildOptions) -> str:
             splits = split_by_counts(objects, *options.thresholds, options.novel_val, options.seed)
         elif rule == "file":
             splits = tables.splits
-        _check_base(splits, counts, stuff_ids)
+        _check_base(splits, counts, stuff_ids, left_out_lines(scan, source))
         stuff_ids -= set(splits)
         document = make_document(source, scan, classes, splits, stuff_ids, tables, options)
         workspace.publish(document, source.image_root)
-    return summarise(document, scan, source.notes, output)
+    return summarise(document, scan, source, output)
 
 
 def _check_damage(scan: Scan, skip_damaged: bool) -> None:
@@ -67,12 +72,15 @@ def _check_damage(scan: Scan, skip_damaged: bool) -> None:
         )
 
 
-def _check_base(splits: dict[int, Split], counts: Counter[int], stuff_ids: set[int]) -> None:
+def _check_base(
+    splits: dict[int, Split], counts: Counter[int], stuff_ids: set[int], left_out: list[str]
+) -> None:
     if not any(split == "base" and counts[key] for key, split in splits.items()):
         largest = [count for key, count in counts.most_common() if key not in stuff_ids][:10]
         raise UserError(
             f"No base class has a region. The largest classes have {some_of(largest, 10) or 0} "
             "regions: choose --split counts with a --base-min that some reach."
+            + "\n".join(["\nLeft out:", *left_out] if left_out else [])
         )
 
 

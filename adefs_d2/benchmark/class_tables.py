@@ -2,13 +2,13 @@
 
 import logging
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.tables import read_table
+from adefs_d2.sources.class_names import class_key
 from adefs_d2.sources.records import ClassInfo
 
 TABLES = Path(__file__).parent / "tables"
@@ -16,27 +16,37 @@ logger = logging.getLogger(__name__)
 
 
 def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
+    return class_key(name.replace("_", " "))
+
+
+def ids_by_name(classes: Iterable[ClassInfo]) -> Callable[..., list[int]]:
+    """Finds the classes with a name, else (or `loosely`, also) those with it before a comma."""
+    by_name, by_first_name = defaultdict(list), defaultdict(list)
+    for item in classes:
+        by_name[_plain(item.name)].append(item.id)
+        by_first_name[_plain(item.name.partition(",")[0])].append(item.id)
+
+    def find(name: str, loosely: bool = False) -> list[int]:
+        exact, loose = by_name[_plain(name)], by_first_name[_plain(name)]
+        return exact + loose if loosely else exact or loose
+
+    return find
 
 
 def read_class_column(path: Path, column: str, classes: Iterable[ClassInfo]) -> dict[int, str]:
     """A column of the user's table by class id. Rows name their class by `id` or by `name`."""
-    ids, ids_by_name, ids_by_first_name = set(), defaultdict(list), defaultdict(list)
-    for item in classes:
-        ids.add(item.id)
-        ids_by_name[_plain(item.name)].append(item.id)
-        ids_by_first_name[_plain(item.name.partition(",")[0])].append(item.id)
+    classes = list(classes)
+    ids, find = {item.id for item in classes}, ids_by_name(classes)
     values: dict[int, str] = {}
     unknown = []
     for line, row in read_table(path, column):
         where, name = f"{path}, line {line}", row.get("name", "")
-        exact, by_first_name = ids_by_name[_plain(name)], ids_by_first_name[_plain(name)]
-        matches = (exact or by_first_name) if name else []
+        matches = find(name) if name else []
         if text := row.get("id"):
             if not re.fullmatch(r"\d+([.,]0{1,2})?", text):
                 raise UserError(f"{where}: the id {text!r} is not a whole number.")
             class_id = int(re.split("[.,]", text)[0])
-            if matches and class_id not in exact + by_first_name:
+            if matches and class_id not in find(name, loosely=True):
                 raise UserError(f"{where}: {name!r} has the id {matches[0]}, not {class_id}.")
             matches = [class_id] if class_id in ids else []
         elif not name:

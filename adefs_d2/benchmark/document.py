@@ -1,6 +1,8 @@
 """Joins the scanned images, the split and the class labels into `annotations.json`'s content."""
 
-from adefs_d2.benchmark.assemble import assemble
+from collections import Counter
+
+from adefs_d2.benchmark.assemble import assemble, count_regions
 from adefs_d2.benchmark.class_tables import attribute_vectors, shipped_column
 from adefs_d2.benchmark.hierarchy import find_chains
 from adefs_d2.benchmark.options import BuildOptions
@@ -43,8 +45,13 @@ def make_document(
             image.attributes = None
     wants_chains = tables.senses or not source.whole_images
     chains = find_chains(kept, source.dataset, tables.senses) if wants_chains else {}
+    rare: Counter[str] = Counter()
+    if options.split_rule(source) == "counts":
+        for class_id, count in count_regions(scan.images).most_common():
+            if class_id not in splits and class_id not in stuff_ids:
+                rare[described(class_id).name] += count
     return Document(
-        info=_info(source, scan, options),
+        info=_info(source, scan, options, dict(rare)),
         categories=[
             Category(
                 item.id, item.name, splits[item.id], chains.get(item.id, []), vectors.get(item.id)
@@ -59,7 +66,7 @@ def make_document(
     )
 
 
-def _info(source: Source, scan: Scan, options: BuildOptions) -> Info:
+def _info(source: Source, scan: Scan, options: BuildOptions, rare: dict[str, int]) -> Info:
     drawn = options.instances or source.dataset not in ("ade", "generated")
     return Info(
         format_version=FORMAT_VERSION,
@@ -69,4 +76,5 @@ def _info(source: Source, scan: Scan, options: BuildOptions) -> Info:
         regions="images" if source.whole_images else "instances" if drawn else "components",
         box_crop=options.source.box_crop,
         skipped_images=sorted(scan.damaged),
+        rare_classes=rare,
     )

@@ -21,6 +21,7 @@ class BuildOptions:
     instances: bool = False
     attributes: Path | None = None
     senses: Path | None = None
+    merge: Path | None = None
     skip_damaged: bool = False
     overwrite: bool = False
     source: SourceOptions = field(default_factory=SourceOptions)
@@ -36,7 +37,7 @@ class BuildOptions:
 
     def split_rule(self, source: Source) -> str:
         """One of "paper", "counts" and "file"."""
-        has_paper = source.dataset == "ade" or source.whole_images
+        has_paper = source.dataset == "ade" or (source.whole_images and source.dataset != "folders")
         usual = "paper" if has_paper and not self.has_thresholds else "counts"
         return "file" if self.split_file else self.split or usual
 
@@ -52,7 +53,9 @@ class BuildOptions:
         names_novel_val = rule == "file" or (rule == "paper" and source.whole_images)
         if self.novel_val is not None and names_novel_val:
             raise UserError("--novel-val does not apply: this split names the novel-val classes.")
-        if not source.whole_images and (self.source.box_crop or self.source.image_attributes):
+        if (not source.whole_images or source.dataset == "folders") and (
+            self.source.box_crop or self.source.image_attributes
+        ):
             raise UserError("--box-crop and --image-attributes are for CUB.")
         if self.source.images and source.dataset in ("ade", "generated"):
             raise UserError("--images does not apply: ADE20K's images lie with their labels.")

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import pickle
 import signal
 import sqlite3
 import threading
@@ -11,9 +10,12 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from pycocotools import mask as coco_mask
 from tqdm import tqdm
 
 from adefs_d2 import __version__
@@ -24,6 +26,7 @@ from adefs_d2.common.files import safe_file_name, sha256, write_bytes
 from adefs_d2.common.parallel import map_ahead
 from adefs_d2.sources import LabelledImage, Source, Task
 
+SAME_OBJECT_OVERLAP = 0.5  # intersection over union
 Outcome = bytes | UserError  # a packed LabelledImage, or why there is none
 
 
@@ -32,14 +35,30 @@ class Scan:
     images: list[LabelledImage] = field(default_factory=list)
     damaged: dict[str, str] = field(default_factory=dict)  # image name to reason
     resumed: int = 0
+    twins: list[str] = field(default_factory=list)
 
     def drop_repeats(self) -> None:
-        """Sort the images. One that came twice could be both a support and a query."""
-        distinct: dict[str, LabelledImage] = {}
-        for image in self.images:
-            if distinct.setdefault(name := image.file_name, image) is not image:
-                self.damaged[name] = f"{name} is in the source more than once."
-        self.images = [distinct[name] for name in sorted(distinct)]
+        """Sort the images. One that came twice, by any name, could both train and test."""
+        by_content: dict[str, LabelledImage] = {}
+        for image in sorted(self.images, key=lambda image: image.file_name):
+            if (first := by_content.setdefault(image.key or image.file_name, image)) is not image:
+                self.twins.append(f"{image.file_name} is {first.file_name}")
+                _add_new_objects(first, image)
+        self.images = list(by_content.values())
+
+
+def _add_new_objects(image: LabelledImage, twin: LabelledImage) -> None:
+    """An object that both have, even if drawn twice or named otherwise, stays one region."""
+    if image.segments and twin.segments:
+        boxes = [np.array([item.box for item in each.segments], float) for each in (twin, image)]
+        overlaps = coco_mask.iou(*boxes, [0] * len(image.segments)).max(axis=1)
+        twin.segments = list(compress(twin.segments, overlaps < SAME_OBJECT_OVERLAP))
+    image.segments = [*image.segments, *twin.segments]
+    image.classes = [*image.classes, *twin.classes]
+
+
+def _file_checksum(path: Path) -> str:
+    return sha256(path.read_bytes()) if path.is_file() else ""
 
 
 @dataclass(frozen=True)
@@ -55,19 +74,19 @@ class _Scanner:
             image = find_regions(self.source.read(task), instances=self.instances)
         except UserError as error:
             return error
+        if image.content is None and self.source.image_root:
+            image.key = _file_checksum(self.source.image_root / image.file_name)
         if image.content is not None:
+            image.key = sha256(image.content)
             # Named by content, so that rebuilding a folder never changes an image in use.
-            image.file_name = f"{sha256(image.content)[:8]}_{safe_file_name(image.file_name)}"
+            image.file_name = f"{image.key[:8]}_{safe_file_name(image.file_name)}"
             write_bytes(self.embedded_images / image.file_name, image.content)
             image.content = None
         return msgspec.msgpack.encode(image)
 
     def key(self, task: Task) -> str:
         """Changes with anything that could change the outcome."""
-        stats = [path.stat() for path in task.files if path.exists()]
-        stamps = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-        facts = (__version__, self.instances, self.source.options, task.name, task.files, stamps)
-        return sha256(repr(facts).encode() + pickle.dumps(task.payload))
+        return task.fingerprint(__version__, self.instances, self.source.options)
 
     def is_intact(self, image: LabelledImage) -> bool:
         embedded = self.source.image_root is None

@@ -18,6 +18,7 @@ class Info(Struct):
     regions: Literal["components", "instances", "images"]
     box_crop: bool = False
     skipped_images: list[str] = []
+    rare_classes: dict[str, int] = {}  # those with too few regions, and how many they have
 
 
 class Named(Struct):

@@ -8,16 +8,27 @@ from adefs_d2.benchmark.scan import Scan
 from adefs_d2.benchmark.schema import Annotation, Document, Image
 from adefs_d2.benchmark.splits import SPLITS
 from adefs_d2.common.errors import some_of
+from adefs_d2.sources import Source
+from adefs_d2.sources.left_out import LeftOut
 
 
 def summarise(
-    document: Document[Image, Annotation], scan: Scan, notes: list[str], output: Path
+    document: Document[Image, Annotation], scan: Scan, source: Source, output: Path
 ) -> str:
     generated = " (generated scenes)" if document.info.dataset == "generated" else ""
-    lines = [f"Built {output} from {len(document.images):,} images{generated}.", *notes]
+    lines = [f"Built {output} from {len(document.images):,} images{generated}.", *source.notes]
     if scan.resumed:
         lines.append(f"Resumed: {scan.resumed:,} images were already read.")
-    return "\n".join([*lines, "Kept:", *_kept(document), "Skipped:", *_skipped(document, scan)])
+    skipped = [*_skipped(document, scan), *left_out_lines(scan, source)]
+    return "\n".join([*lines, "Kept:", *_kept(document), "Skipped:", *skipped])
+
+
+def left_out_lines(scan: Scan, source: Source) -> list[str]:
+    left_out = LeftOut()
+    left_out.merge(source.left_out)
+    left_out.add_all(pair for image in scan.images for pair in image.left_out)
+    left_out.add_all(("files that repeat another image", twin) for twin in scan.twins)
+    return left_out.lines()
 
 
 def _kept(document: Document[Image, Annotation]) -> list[str]:
@@ -57,6 +68,8 @@ def _skipped(document: Document[Image, Annotation], scan: Scan) -> list[str]:
     stuff = {item.id for item in document.stuff_categories}
     others = set(counts) - stuff - {item.id for item in document.categories}
     why = "too rare" if document.info.split_rule == "counts" else "not in the split"
+    if rare := document.info.rare_classes:
+        why += f" ({some_of(rare, 6, '; ')})"
     ignored = sum(image.ignore is not None for image in document.images)
     return [
         f"  {sum(counts[key] for key in others):,} regions of {len(others)} classes: {why}",

@@ -34,6 +34,7 @@ def check_table_syntax(options: BuildOptions) -> None:
         "split": options.split_file,
         "attributes": options.attributes,
         "synset": options.senses,
+        "into": options.merge,
     }
     for column, path in paths.items():
         if path:

@@ -3,10 +3,14 @@
 import fcntl
 import hashlib
 import json
+import math
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,19 +19,82 @@ from adefs_d2.common.errors import UserError
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """A stream whose content replaces `path` only when all of it is on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """A stream whose content replaces `path` only when all of it is on disk.
+
+    A symbolic link is followed, and a file that exists keeps its permissions.
+    """
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise UserError(f"Could not write {path}: it is not a regular file.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_once(target.parent)
+    partial = _partial_path(target)
     try:
         with partial.open("wb") as stream:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(stream, fcntl.LOCK_EX)
+            if target.exists():
+                shutil.copymode(target, partial)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise UserError(f"Could not write {path}: {error.strerror or error}.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that replaces `path`, and all that is in it, once it has been filled."""
+    target = Path(os.path.realpath(path))
+    partial, old = _partial_path(target), _partial_path(target.with_name(f"{target.name}.old"))
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        if target.exists():
+            shutil.copymode(target, partial)
+            target.rename(old)
+        partial.rename(target)
+    except OSError as error:
+        raise UserError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        for folder in (partial, old):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _partial_path(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{os.getpid()}.partial")
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Delete the partial writes of processes that have ended."""
+    for partial in folder.glob(".*.*.partial"):
+        writer = partial.name.split(".")[-2]
+        with suppress(OSError):  # in use on another machine, or another user's
+            if not writer.isdecimal() or _is_running(int(writer)):
+                continue
+            if partial.is_dir():
+                shutil.rmtree(partial)
+            else:
+                with partial.open("ab") as stream:
+                    fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    partial.unlink()
+
+
+# Listing a folder for each file written to it would take quadratic time.
+_remove_abandoned_once = lru_cache(maxsize=1024)(_remove_abandoned)
+
+
+def _is_running(process_id: int) -> bool:
+    try:
+        os.kill(process_id, 0)
+    except (ProcessLookupError, OverflowError):
+        return False
+    return True
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
@@ -77,8 +144,52 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
+    """Be the only writer of `path`, by whatever link it is reached.
+
+    A second one is refused, or with `wait` goes on when the first has finished or been killed.
+    """
+    target = Path(os.path.realpath(path))
+    lock_file = target.with_name(f".{target.name}.lock")
+    while True:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            lock = lock_file.open("a")
+        except OSError as error:
+            raise UserError(f"Could not write {path}: {error.strerror}.") from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                raise UserError(f"Another process is writing {path}. Wait for it.") from None
+            if os.fstat(lock.fileno()).st_nlink == 0:
+                continue  # its last holder deleted it while we waited
+            try:
+                _remove_abandoned(target.parent)
+                yield
+            finally:
+                lock_file.unlink(missing_ok=True)
+            return
+
+
+def usable_folder(folder: Path, setting: str) -> Path:
+    """Make `folder`, or say that `setting`, which chose it, must name another."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(
+            f"The folder {folder} cannot be used: {error.strerror}. "
+            f"Set {setting} to a folder that you can write to."
+        ) from error
+    return folder
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "adefs"
+    """Where downloads and features are kept."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return usable_folder(home / "adefs", "the environment variable XDG_CACHE_HOME")
 
 
 def sha256(content: bytes) -> str:
@@ -86,24 +197,32 @@ def sha256(content: bytes) -> str:
 
 
 def is_clutter(name: str) -> bool:
-    """Hidden files, and what macOS adds to archives."""
-    return name.startswith(".") or name == "__MACOSX"
+    """Hidden files, and what macOS, file systems and network drives add to folders."""
+    return name.startswith(".") or name in ("__MACOSX", "lost+found", "@eaDir")
 
 
-def walk_files(folder: Path) -> Iterator[Path]:
-    """Every file below `folder` in a fixed order, without clutter."""
-    return _walk(folder, ())
+def walk_files(folder: Path, depth: float = math.inf) -> Iterator[Path]:
+    """Every file below `folder` in a fixed order, without clutter, at most `depth` folders down."""
+    return _walk(folder, (), depth)
 
 
-def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+def _walk(folder: Path, ancestors: tuple[Path, ...], depth: float) -> Iterator[Path]:
     """Unlike os.walk, this fails on an unreadable folder and stops at a link that loops."""
-    if (real := folder.resolve()) in ancestors:
+    if depth < 0 or (real := folder.resolve()) in ancestors:
         return
-    entries = sorted(
-        (entry.is_dir(), entry.name) for entry in os.scandir(folder) if not is_clutter(entry.name)
-    )
-    for is_folder, name in entries:
-        yield from _walk(folder / name, (*ancestors, real)) if is_folder else [folder / name]
+    files: list[str] = []
+    folders: list[str] = []
+    for entry in os.scandir(folder):
+        if not is_clutter(entry.name):
+            (folders if entry.is_dir() else files).append(entry.name)
+    yield from (folder / name for name in sorted(files))
+    for name in sorted(folders):
+        yield from _walk(folder / name, (*ancestors, real), depth - 1)
+
+
+def printable(path: Path | str) -> str:
+    """A path as text, even if its bytes are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def safe_file_name(text: str) -> str:

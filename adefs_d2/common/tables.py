@@ -1,16 +1,18 @@
 """CSV files as spreadsheets save them, and as spreadsheets can safely open them."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import read_text, write_bytes
+from adefs_d2.common.files import atomic_write, read_text
 
 
-def read_table(path: Path, column: str) -> list[tuple[int, dict[str, str]]]:
-    """(line number, row) below the first line that has a `column` heading beside others.
+def read_table(path: Path, *columns: str) -> list[tuple[int, dict[str, str]]]:
+    """(line number, row) below the first line that has one of `columns` among its headings.
 
     That line also settles the separator, which spreadsheets choose by locale.
     """
@@ -20,9 +22,9 @@ def read_table(path: Path, column: str) -> list[tuple[int, dict[str, str]]]:
         for delimiter in ",;\t|":
             cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
             header = [cell.strip().lower() for cell in cells]
-            if column in header and len(header) > 1 and not line.startswith("#"):
+            if set(columns) & set(header) and len(header) > 1 and not line.startswith("#"):
                 return _read_rows(path, lines, number + 1, header, delimiter)
-    raise UserError(f"{path} needs a heading row such as: name,{column}")
+    raise UserError(f"{path} needs a heading row such as: name,{columns[0]}")
 
 
 def _read_rows(
@@ -50,9 +52,10 @@ def _read_rows(
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows([_inert(cell) for cell in row] for row in [header, *rows])
-    write_bytes(path, text.getvalue().encode())
+    """Write the rows as they come, atomically."""
+    with atomic_write(path) as stream:
+        writer = csv.writer(codecs.getwriter("utf-8")(stream))
+        writer.writerows([_inert(cell) for cell in row] for row in chain([header], rows))
 
 
 def _inert(cell: object) -> object:

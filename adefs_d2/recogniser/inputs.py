@@ -21,7 +21,12 @@ from adefs_d2.common.images import (
     to_rgb,
     verified_size,
 )
-from adefs_d2.sources.coco_file import CocoAnnotation, CocoImage, find_image_folder, read_coco_file
+from adefs_d2.recogniser.coco_inputs import (
+    CocoAnnotation,
+    CocoImage,
+    find_image_folder,
+    read_coco_file,
+)
 from adefs_d2.sources.records import Box
 
 logger = logging.getLogger(__name__)

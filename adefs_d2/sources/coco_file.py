@@ -1,134 +1,80 @@
-"""The contents of a COCO or LVIS JSON file, checked."""
+"""The parts of a COCO or LVIS JSON file, as loosely as tools write them."""
 
-import math
-from collections import Counter, defaultdict
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
 
-from adefs_d2.common.errors import UserError, some_of
-from adefs_d2.common.files import read_json
-from adefs_d2.sources.records import Box
+from adefs_d2.sources.shapes import Runs, Shape, rotated_box
 
-Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Int64 = Annotated[int, msgspec.Meta(gt=-(2**63), le=2**63 - 1)]
+
+
+def plain_id(value: Any) -> Any:
+    """Some tools give an id as text, or as 3.0, in one list and as a number in another."""
+    if isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) < 19:
+        return int(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | str) else None
 
 
 class CocoImage(Struct):
-    id: int
+    id: Int64 | str
     file_name: str | None = None
     coco_url: str | None = None
-    height: int | None = None
-    width: int | None = None
+    path: Any = None
+    height: Any = None
+    width: Any = None
 
     @property
-    def path(self) -> str:
-        """LVIS has no file names: its path is the end of the URL."""
-        name = self.file_name or "/".join((self.coco_url or "").split("/")[-2:])
-        return name.replace("\\", "/")
-
-    def check_size(self, size: tuple[int, int], path: Path) -> None:
-        if self.height and self.width and (self.height, self.width) != size:
-            raise UserError(
-                f"{path}, turned upright by any EXIF tag, is {size[1]}x{size[0]}, but its "
-                f"annotations are for {self.width}x{self.height}. If they were drawn on the "
-                "unturned pixels, remove the tag from the image."
-            )
-
-
-class CocoRle(Struct):
-    size: tuple[int, int] = (0, 0)  # some tools write {} for no mask
-    counts: str | list[Int64] = ""
-
-
-class CocoAnnotation(Struct):
-    image_id: int
-    category_id: int | None = None
-    id: int | None = None
-    bbox: list[float] | None = None
-    segmentation: list[list[float] | float] | CocoRle | None = None
-    iscrowd: bool | int | None = None
-
-    def pixel_box(self, size: tuple[int, int], path: Path) -> Box:
-        """The pixels of the image that `bbox` touches."""
-        if not self.bbox or len(self.bbox) != 4 or not all(map(math.isfinite, self.bbox)):
-            raise UserError(f"Annotation {self.id} of {path} needs a bbox: [x, y, width, height].")
-        x, y, width, height = self.bbox
-        if size[0] > 2 and max(x + width, y + height) <= 1 and min(width, height) > 0:
-            raise UserError(
-                f"Annotation {self.id} of {path} has the bbox {self.bbox}, which looks like "
-                "fractions of the image. COCO boxes are in pixels."
-            )
-        right, bottom = min(size[1], x + width), min(size[0], y + height)
-        if min(width, height) < 0 or x >= size[1] or y >= size[0] or min(right, bottom) <= 0:
-            raise UserError(
-                f"Annotation {self.id} of {path} has the bbox {self.bbox}, which is inverted or "
-                f"outside the {size[1]}x{size[0]} image."
-            )
-        left, top = max(0, math.floor(x)), max(0, math.floor(y))
-        return left, top, max(1, math.ceil(right) - left), max(1, math.ceil(bottom) - top)
+    def url_end(self) -> str:
+        """LVIS has no file names, or stale ones: its path is the end of the URL."""
+        return "/".join((self.coco_url or "").split("/")[-2:])
 
 
 class CocoCategory(Struct):
-    id: Int64
-    name: str
+    id: Int64 | str
+    name: str | int
     synset: str | None = None
+
+
+class CocoAnnotation(Struct):
+    category_id: Any = None
+    id: Any = None
+    bbox: list[float] | None = None
+    segmentation: Any = None
+    iscrowd: bool | int | None = None
+    attributes: Any = None
+    score: float | None = None
+
+    def shape(self, where: str, name: str | None) -> Shape:
+        """Raises ValueError."""
+        attributes = self.attributes if isinstance(self.attributes, dict) else {}
+        box, outline, number = self.bbox, self._outline(), plain_id(self.id)
+        if box and len(box) == 4 and (degrees := attributes.get("rotation")):
+            box = list(rotated_box(box, float(str(degrees))))
+        # CVAT, which always writes `occluded`, marks each painted mask as a crowd.
+        is_painted = "occluded" in attributes and isinstance(outline, Runs)
+        is_crowd = bool(self.iscrowd) and not is_painted
+        number = number if isinstance(number, int) and abs(number) < 2**63 else None
+        return Shape(where, name, box, outline, is_crowd, number, self.score)
+
+    def _outline(self) -> list[list[float]] | Runs | None:
+        if not (shapes := self.segmentation):
+            return None
+        if isinstance(shapes, dict):
+            return msgspec.convert(shapes, Runs, strict=False)
+        if isinstance(shapes, list) and not isinstance(shapes[0], list):
+            shapes = [shapes]  # one polygon, without the list around it
+        polygons = msgspec.convert(shapes, list[list[float]], strict=False)
+        if len(polygons) > 2 and all(len(points) == 2 for points in polygons):
+            return [[value for point in polygons for value in point]]
+        return [points for points in polygons if len(points) >= 6]
 
 
 class CocoFile(Struct):
     images: list[CocoImage]
-    annotations: list[CocoAnnotation]
-    categories: list[CocoCategory] = []
-
-    def annotations_by_image(self) -> dict[int, list[CocoAnnotation]]:
-        grouped = defaultdict(list)
-        for annotation in sorted(self.annotations, key=lambda annotation: annotation.id or 0):
-            grouped[annotation.image_id].append(annotation)
-        return grouped
-
-
-def read_coco_file(path: Path, *, labelled: bool = True) -> CocoFile:
-    """With `labelled` off, annotations are only boxes and need no category."""
-    try:
-        content = msgspec.convert(read_json(path), CocoFile, strict=False)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{path} is not in COCO's format: {error}.") from error
-    identifiers: dict[str, list] = {
-        "image ids": [image.id for image in content.images],
-        "image files": [image.path for image in content.images],
-        "category ids": [category.id for category in content.categories],
-        "annotation ids": [item.id for item in content.annotations if item.id is not None],
-    }
-    for kind, keys in identifiers.items():
-        if repeated := [key for key, count in Counter(keys).items() if count > 1]:
-            raise UserError(f"{path} has duplicate {kind}: {some_of(map(repr, repeated))}.")
-    references: dict[str, set] = {
-        "image": {item.image_id for item in content.annotations}
-        - {image.id for image in content.images},
-        "category": {item.category_id for item in content.annotations if labelled}
-        - {category.id for category in content.categories},
-    }
-    for kind, unknown in references.items():
-        if unknown:
-            raise UserError(
-                f"{path} has annotations whose {kind}_id it does not list: {some_of(unknown)}."
-            )
-    return content
-
-
-def find_image_folder(path: Path, content: CocoFile, given: Path | None) -> Path:
-    """The folder that the file names start from: `given`, or the usual places near the file."""
-    near = [path.parent, path.parent.parent]
-    subfolders = ["", "images", "coco", path.stem.split("_")[-1]]
-    folders = [given] if given else [folder / name for folder in near for name in subfolders]
-    names = [image.path for image in content.images[:: len(content.images) // 50 + 1]]
-    hits = {folder: sum((folder / name).is_file() for name in names) for folder in folders}
-    best = max(hits, key=lambda folder: hits[folder])
-    if not hits[best]:
-        where = f"in {given}" if given else "near it"
-        raise UserError(
-            f"The images of {path} ({some_of(names, 2) or 'it lists none'}) are not {where}. "
-            "Give their folder with --images."
-        )
-    return best.resolve()
+    annotations: list[Any] | None = None  # checked one by one, so that a bad one costs only itself
+    categories: list[CocoCategory] | None = None
+    info: Any = None

@@ -6,8 +6,8 @@ from pathlib import Path
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.images import verified_size
 from adefs_d2.sources.base import Source, Task
-from adefs_d2.sources.coco_file import CocoAnnotation
-from adefs_d2.sources.records import LabelledImage, Segment
+from adefs_d2.sources.records import LabelledImage, Segment, touched_pixels
+from adefs_d2.sources.shapes import clip_box
 
 
 class WholeImageSource(Source):
@@ -48,7 +48,9 @@ class WholeImageSource(Source):
         (class_id, bbox, attributes), path = task.payload, task.files[0]
         height, width = size = verified_size(path)
         whole = (0, 0, width, height)
-        box = CocoAnnotation(0, bbox=bbox).pixel_box(size, path) if bbox else whole
+        box = touched_pixels(clip_box(bbox, size, f"The box of {path}")) if bbox else whole
         crop_box = box if self.options.box_crop else whole
         segment = Segment(class_id, box, box[2] * box[3], crop_box=crop_box)
-        return LabelledImage(task.name, *size, segments=[segment], attributes=attributes)
+        return LabelledImage(
+            task.name, *size, segments=[segment], attributes=attributes, is_whole=box == whole
+        )

@@ -45,3 +45,42 @@ def test_walking_follows_links_but_not_loops(tmp_path):
     (root := tmp_path / "root").joinpath("linked").symlink_to(tmp_path / "outside")
     (root / "a/loop").symlink_to(root)
     assert list(files.walk_files(root)) == [root / "b", root / "a/c", root / "linked/e"]
+
+
+def test_a_write_follows_a_link_and_keeps_the_mode(tmp_path):
+    (target := tmp_path / "private").touch(0o600)
+    (link := tmp_path / "link").symlink_to(target)
+    files.write_bytes(link, b"new")
+    assert link.is_symlink()
+    assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+def test_only_the_partial_files_of_ended_processes_are_removed(tmp_path):
+    (ended := multiprocessing.get_context("fork").Process()).start()
+    ended.join()
+    (tmp_path / f".a.{ended.pid}.partial").touch()
+    (live := tmp_path / f".b.{os.getppid()}.partial").touch()
+    files.write_bytes(tmp_path / "c", b"")
+    assert sorted(tmp_path.iterdir()) == [live, tmp_path / "c"]
+
+
+def test_updates_that_wait_for_the_lock_are_all_kept(tmp_path):
+    def update():
+        for _ in range(10):
+            with files.locked(path, wait=True):
+                files.write_bytes(path, path.read_bytes() + b"x")
+
+    files.write_bytes(path := tmp_path / "a", b"")
+    processes = [multiprocessing.get_context("fork").Process(target=update) for _ in range(3)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"x" * 30, [path])
+
+
+def test_an_unusable_cache_folder_names_the_setting(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    with pytest.raises(UserError, match="XDG_CACHE_HOME"):
+        files.cache_folder()

@@ -1,12 +1,13 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.images import read_image, verified_size
+from adefs_d2.common.images import read_image, read_window, verified_size
 
 # The stored pixels, made from the upright ones, for each EXIF orientation.
 STORED = {
@@ -83,3 +84,41 @@ def test_postscript_is_never_opened(tmp_path):
     Image.new("L", (8, 8)).save(tmp_path / "a.jpg", "EPS")
     with pytest.raises(UserError, match="not a readable"):
         read_image(tmp_path / "a.jpg")
+
+
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png"])
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_every_depth_reads_as_at_8_bits(tmp_path, suffix, colour, bits):
+    expected = np.dstack([RAMP, RAMP.T, RAMP[::-1]] if colour else [RAMP] * 3)
+    deep = (expected * ((2**bits - 1) / 255)).round().astype(np.uint16)
+    cv2.imwrite(path := tmp_path / f"a{suffix}", deep[..., ::-1] if colour else deep[..., 0])
+    assert (np.asarray(read_image(path)[0]) == expected).all()
+    assert (np.asarray(read_window(path, (0, 0, 4, 2))) == expected[:2, :4]).all()
+
+
+@pytest.mark.parametrize("white", [1, 255, 4095])
+def test_float_images(tmp_path, white):
+    Image.fromarray(RAMP * np.float32(white / 255)).save(path := tmp_path / "a.tif")
+    assert (np.asarray(read_image(path)[0])[..., 0] == RAMP).all()
+
+
+def test_values_that_are_no_brightness_are_refused(tmp_path):
+    Image.fromarray(RAMP - np.float32(200)).save(path := tmp_path / "a.tif")
+    with pytest.raises(UserError, match="depth of 32 bits holds values from -200 to 55"):
+        verified_size(path)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".tif"])
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize("step", [1, 4])
+def test_a_window_is_that_part_of_the_upright_image(tmp_path, suffix, orientation, step):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.effect_noise((96, 64), 60).save(path := tmp_path / f"a{suffix}", exif=exif)
+    whole, (height, _) = read_image(path, 1 / step)
+    expected = whole.crop([side * whole.height // height for side in (8, 4, 40, 24)])
+    assert read_window(path, (8, 4, 40, 24), 1 / step).tobytes() == expected.tobytes()

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from adefs_d2.benchmark import hierarchy
+from adefs_d2.common.seeds import generator
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +50,10 @@ def build(adefs, tmp_path_factory):
 def save_image():
     def save(path, size=(80, 60), mode="RGB", orientation=1):
         path.parent.mkdir(parents=True, exist_ok=True)
-        noise = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+        # Each name has its own pixels, because identical files are one image.
+        noise = generator(path.stem, path.parent.name).integers(
+            0, 256, (size[1], size[0], 3), np.uint8
+        )
         exif = Image.Exif()
         exif[0x0112] = orientation
         Image.fromarray(noise).convert(mode).save(path, exif=exif)

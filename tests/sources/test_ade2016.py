@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
-from adefs_d2.benchmark import regions
-from adefs_d2.sources import ade2016, label_runs
+from adefs_d2.sources import ade2016, label_maps, label_runs
 
 BAG, OTHER_BAG, HANDLE, CHAIR = 1, 2, 3, 300
 STEMS = ["ADE_train_00000001", "ADE_val_00000001", "ADE_frame_00000001"]
@@ -188,7 +187,7 @@ def test_a_folder_name_that_is_not_utf8_is_named(ade, build):
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
     [
-        (regions, "MAX_REGIONS_PER_IMAGE", "3 regions; the limit is 2"),
+        (label_maps, "MAX_REGIONS_PER_IMAGE", "3 regions; the limit is 2"),
         (label_runs, "MAX_RUNS", "more than 2 runs"),
         (ade2016, "MAX_PART_PIECES", "4 pieces; the limit is 2"),
     ],

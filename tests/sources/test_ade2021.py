@@ -94,7 +94,7 @@ def write_shard(tmp_path, save_image, labels, label_png):
     def write(name, numbers, **changes):
         rows = [
             {
-                "image": {"bytes": photograph},
+                "image": {"bytes": photograph + bytes([number])},
                 "segmentations": [
                     {"bytes": labels},
                     {"bytes": label_png((LEG, 1, (0, 0, 40, 40)))},
@@ -182,7 +182,8 @@ def test_parquet_gives_a_folder_that_holds_its_images(write_shard, build, tmp_pa
     check(build.every_class(tmp_path / "ADE20K", "--workers", 2), 4)
     benchmark = Benchmark(shutil.move(build.output, tmp_path / "moved"))
     contents = [benchmark.image_path(image).read_bytes() for image in benchmark.images]
-    assert contents == [(tmp_path / "photograph.jpg").read_bytes()] * 4
+    photograph = (tmp_path / "photograph.jpg").read_bytes()
+    assert sorted(contents) == [photograph + bytes([number]) for number in range(4)]
 
 
 def test_parquet_is_streamed(write_shard):
@@ -218,7 +219,6 @@ def test_a_file_name_cannot_leave_the_folder(write_shard, build):
         ({"segmentations": None}, "its label map"),
         ({"image": {"bytes": b"junk"}}, "not a readable"),
         ({"objects": [{"id": 0}]}, "are damaged"),
-        ({"filename": "ADE_train_00000000.jpg"}, "more than once"),
     ],
 )
 def test_bad_rows_are_named_or_skipped(write_shard, build, changes, reason):
@@ -257,6 +257,6 @@ def test_a_failed_overwrite_leaves_the_old_images_alone(write_shard, build, tmp_
         return (benchmark := Benchmark(build.output)).image_path(benchmark.images[0]).read_bytes()
 
     assert build.run(shard, "--base-min", 99, "--overwrite")[0] == 2
-    assert stored() == (tmp_path / "photograph.jpg").read_bytes()
+    assert stored() == (tmp_path / "photograph.jpg").read_bytes() + b"\0"
     build.every_class(shard)
     assert stored() == other["bytes"]

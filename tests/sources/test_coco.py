@@ -10,6 +10,7 @@ from adefs_d2.common.images import read_image
 COUNTS = ("--base-min", 1, "--novel-min", 1)
 BOX = [10, 5, 30, 20]
 POLYGON = [10, 5, 40, 5, 40, 25, 10, 25]
+PAIRS = [[10, 5], [40, 5], [40, 25], [10, 25]]
 PIXELS = np.zeros((60, 80), np.uint8, order="F")
 PIXELS[5:25, 10:40] = 1
 STRING_RLE = {"size": [60, 80], "counts": coco_mask.encode(PIXELS)["counts"].decode()}
@@ -38,7 +39,9 @@ def coco(tmp_path, save_image):
     return write
 
 
-@pytest.mark.parametrize("mask", [[POLYGON], POLYGON, [POLYGON, [1, 1]], STRING_RLE, LIST_RLE])
+@pytest.mark.parametrize(
+    "mask", [[POLYGON], POLYGON, [POLYGON, [1, 1]], PAIRS, STRING_RLE, LIST_RLE]
+)
 @pytest.mark.parametrize("bbox", [BOX, None])
 def test_every_kind_of_mask(coco, build, mask, bbox):
     document = build.every_class(coco({"segmentation": mask, "bbox": bbox}))
@@ -85,12 +88,12 @@ def test_lvis_beside_cocos_images(coco, build, tmp_path, save_image):
     assert document["categories"][0]["attributes"]  # those of COCO's "teddy bear"
 
 
-def test_images_are_found_in_cocos_own_layout_or_given(coco, build, tmp_path):
+def test_images_are_found_in_cocos_own_layout_or_given(coco, build, tmp_path, tmp_path_factory):
     path = coco(name="annotations/instances_val2017.json")
-    (tmp_path / "images").rename(tmp_path / "elsewhere")
+    (tmp_path / "images").rename(elsewhere := tmp_path_factory.mktemp("far") / "photos")
     assert "--images" in build.refusal(path, *COUNTS)
-    expected = build.every_class(path, "--images", tmp_path / "elsewhere")
-    (tmp_path / "elsewhere").rename(tmp_path / "val2017")
+    expected = build.every_class(path, "--images", elsewhere)
+    elsewhere.rename(tmp_path / "val2017")
     assert build.every_class(tmp_path) == expected
 
 
@@ -101,8 +104,6 @@ def test_windows_paths(coco, build):
 
 def test_annotations_describe_the_upright_image(coco, build, tmp_path, save_image):
     path = save_image(tmp_path / "images/a.jpg", size=(60, 80), orientation=6)
-    unturned = [IMAGE | {"height": 80, "width": 60}]
-    assert "EXIF" in build.refusal(coco(images=unturned), *COUNTS)
     image = build.every_class(coco())["images"][0]
     assert (image["width"], image["height"]) == read_image(path)[0].size == (80, 60)
 
@@ -117,41 +118,64 @@ def test_odd_class_names_stay_text(coco, build):
     assert len(list(build.output.parent.rglob("*"))) == 3  # the folder and its two files
 
 
-BAD_ANNOTATIONS = {
+BAD_BOXES = {
     "box outside": ({"bbox": [90, 5, 30, 20]}, "outside the 80x60 image"),
     "inverted box": ({"bbox": [40, 5, -30, 20]}, "inverted"),
     "fractions": ({"bbox": [0.1, 0.1, 0.5, 0.5]}, "fractions"),
+    "no area": ({"bbox": [5, 5, 0, 9]}, "no area"),
     "no box": ({"bbox": None}, "needs a bbox"),
     "short box": ({"bbox": [1, 2, 3]}, "needs a bbox"),
+    "text": ({"bbox": "wide"}, "not in COCO's format"),
     "NaN": ({"bbox": [1, 2, 3, float("nan")]}, "needs a bbox"),
-    "odd polygon": ({"segmentation": [[*POLYGON, 1]]}, "does not fit"),
-    "vast polygon": ({"segmentation": [[0, 0, 1e9, 0, 0, 1e9]]}, "does not fit"),
-    "polygon of pairs": ({"segmentation": [[0, 0], [30, 0], [0, 30]]}, "not as pairs"),
-    "mask of another size": ({"segmentation": LIST_RLE | {"size": [80, 60]}}, "does not fit"),
-    "short runs": ({"segmentation": LIST_RLE | {"counts": [5, 5]}}, "does not fit"),
-    "negative runs": ({"segmentation": LIST_RLE | {"counts": [4805, -5]}}, "does not fit"),
-    "runs that wrap": ({"segmentation": LIST_RLE | {"counts": [2**62] * 4 + [4800]}}, "not fit"),
-    "vast run": ({"segmentation": LIST_RLE | {"counts": [2**70]}}, "not in COCO's format"),
-    "junk runs": ({"segmentation": LIST_RLE | {"counts": "é~ junk"}}, "does not fit"),
-    "unknown image": ({"image_id": 8}, "image_id it does not list: 8"),
-    "unknown category": ({"category_id": 8}, "category_id it does not list: 8"),
+    "unknown image": ({"image_id": 8}, "image_id that the file lacks: 8"),
+    "unknown category": ({"category_id": 8}, "no class"),
 }
 
 
-@pytest.mark.parametrize(("changes", "reason"), BAD_ANNOTATIONS.values(), ids=BAD_ANNOTATIONS)
-def test_bad_annotations_are_refused(coco, build, changes, reason):
-    assert reason in build.refusal(coco(changes), *COUNTS)
+@pytest.mark.parametrize(("changes", "reason"), BAD_BOXES.values(), ids=BAD_BOXES)
+def test_a_bad_box_costs_only_itself(coco, build, changes, reason):
+    path = coco(annotations=[ANNOTATION, ANNOTATION | {"id": 4} | changes])
+    assert [item["bbox"] for item in build.every_class(path)["annotations"]] == [BOX]
+    [line] = [line for line in build.printed.splitlines() if "annotation 4:" in line]
+    assert reason in line
 
 
+BAD_MASKS = {
+    "odd polygon": [[*POLYGON, 1]],
+    "vast polygon": [[0, 0, 1e9, 0, 0, 1e9]],
+    "another size": LIST_RLE | {"size": [80, 60]},
+    "short runs": LIST_RLE | {"counts": [5, 5]},
+    "negative runs": LIST_RLE | {"counts": [4805, -5]},
+    "runs that wrap": LIST_RLE | {"counts": [2**62] * 4 + [4800]},
+    "vast run": LIST_RLE | {"counts": [2**70]},
+    "junk runs": LIST_RLE | {"counts": "é~ junk"},
+}
+
+
+@pytest.mark.parametrize("mask", BAD_MASKS.values(), ids=BAD_MASKS)
+def test_a_bad_mask_leaves_its_box(coco, build, mask):
+    [annotation] = build.every_class(coco({"segmentation": mask}))["annotations"]
+    assert (annotation["bbox"], annotation["segmentation"]) == (BOX, [])
+    assert "annotation 3: its mask does not fit" in build.printed
+
+
+def test_when_no_box_is_left_the_refusal_says_why(coco, build):
+    assert "outside the 80x60 image" in build.refusal(coco({"bbox": [90, 5, 9, 9]}), *COUNTS)
+
+
+def test_vias_repeated_categories_and_ids_as_text(coco, build):
+    path = coco({"image_id": "7", "segmentation": POLYGON}, categories=[CATEGORY] * 2)
+    assert build.every_class(path)["annotations"][0]["segmentation"] == STRING_RLE
+
+
+MANY = [ANNOTATION | {"id": n, "bbox": [n / 1000, 5, 30, 20]} for n in range(5001)]
 BAD_LISTS = {
     "duplicate image ids": {"images": [IMAGE, IMAGE | {"file_name": "b.jpg"}]},
-    "duplicate image files": {"images": [IMAGE, IMAGE | {"id": 8}]},
-    "duplicate category ids": {"categories": [CATEGORY] * 2},
-    "duplicate annotation ids": {"annotations": [ANNOTATION] * 2},
-    "$.images[0].id": {"images": [IMAGE | {"id": "first"}]},
+    "duplicate category ids": {"categories": [CATEGORY, CATEGORY | {"name": "comb"}]},
+    "$.images[0].id": {"images": [IMAGE | {"id": None}]},
     "$.categories[0].id": {"categories": [CATEGORY | {"id": 2**70}]},
     "No base class has a region": {"annotations": []},
-    "5,001 regions": {"annotations": [ANNOTATION | {"id": n} for n in range(5001)]},
+    "5,001 regions": {"annotations": MANY},
 }
 
 

@@ -1,4 +1,13 @@
-from adefs_d2.sources import ClassInfo, LabelledImage, Segment, Source, Task, base, register_source
+from adefs_d2.sources import (
+    ClassInfo,
+    LabelledImage,
+    Segment,
+    Source,
+    Task,
+    base,
+    open_photos,
+    register_source,
+)
 
 
 class Tiles(Source):
@@ -27,3 +36,15 @@ def test_a_new_format_is_one_registered_class(build, tmp_path):
         base.SOURCES.remove(Tiles)
     assert document["categories"] == [{"id": 4, "name": "tile", "split": "base"}]
     assert [item["bbox"] for item in document["annotations"]] == [[0, 0, 20, 20]] * 2
+
+
+def test_a_plugin_serves_every_command(tmp_path):
+    (path := tmp_path / "floor.tiles").write_text("a.jpg b.jpg")
+    register_source(Tiles)
+    try:
+        for purpose, names in {"teach": ["tile"], "predict": ["tile"], "find": []}.items():
+            first, _ = open_photos(path, purpose).read_all()
+            assert [segment.name for segment in first.segments] == names
+            assert first.source == tmp_path / "a.jpg"
+    finally:
+        base.SOURCES.remove(Tiles)

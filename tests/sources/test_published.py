@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.common.files import walk_files
 from adefs_d2.sources.published import PublishedFile
 
 CONTENT = b"abbey\ngrotto\n"
@@ -53,7 +54,7 @@ def test_a_failed_download_names_the_way_out_and_is_not_kept(published, replies,
     replies.append(reply)
     with pytest.raises(UserError, match=r"Could not download .*--paper-files"):
         published.read(None)
-    assert not (tmp_path / "cache").exists()
+    assert not list(walk_files(tmp_path / "cache"))
 
 
 def test_a_local_copy_is_checked_and_may_have_windows_line_ends(published, tmp_path):

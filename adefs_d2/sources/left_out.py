@@ -1,0 +1,41 @@
+"""An account of what was not used, by reason."""
+
+from collections import Counter, UserDict
+from collections.abc import Iterable
+
+CROWDS = "crowds"
+NO_BOXES = "images without boxes"
+NAMED_ITEMS = 20  # for each reason; the rest are only counted, so that memory stays flat
+
+
+class LeftOut(UserDict[str, list[str]]):
+    """Maps each reason, a plural such as "bad boxes", to its first items. `counts` has all."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts: Counter[str] = Counter()
+
+    def add(self, reason: str, item: str = "") -> None:
+        self.counts[reason] += 1
+        items = self.setdefault(reason, [])
+        if item and len(items) < NAMED_ITEMS:
+            items.append(item)
+
+    def add_all(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for reason, item in pairs:
+            self.add(reason, item)
+
+    def merge(self, other: "LeftOut") -> None:
+        self.counts.update(other.counts)
+        for reason, items in other.items():
+            self[reason] = (self.get(reason, []) + items)[:NAMED_ITEMS]
+
+    def lines(self) -> list[str]:
+        """Indented lines, to print below a heading."""
+        lines = []
+        for reason, count in self.counts.items():
+            lines.append(f"  {reason}: {count:,}")
+            if items := self[reason]:
+                rest = [f"and {count - len(items):,} more"] if count > len(items) else []
+                lines += [f"    {item}" for item in items + rest]
+        return lines
