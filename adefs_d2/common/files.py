@@ -16,6 +16,8 @@ from typing import IO, Any
 
 from adefs_d2.common.errors import UserError
 
+RESULTS_MARK = ".adefs-results"  # a file in each folder of labels that we wrote
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
@@ -202,13 +204,18 @@ def is_clutter(name: str) -> bool:
 
 
 def walk_files(folder: Path, depth: float = math.inf) -> Iterator[Path]:
-    """Every file below `folder` in a fixed order, without clutter, at most `depth` folders down."""
+    """Every file below `folder` in a fixed order, at most `depth` folders down.
+
+    Clutter is passed over, and so are subfolders of our results, which must not become inputs.
+    """
     return _walk(folder, (), depth)
 
 
 def _walk(folder: Path, ancestors: tuple[Path, ...], depth: float) -> Iterator[Path]:
     """Unlike os.walk, this fails on an unreadable folder and stops at a link that loops."""
     if depth < 0 or (real := folder.resolve()) in ancestors:
+        return
+    if ancestors and (folder / RESULTS_MARK).exists():
         return
     files: list[str] = []
     folders: list[str] = []

@@ -22,7 +22,7 @@ MAX_PART_PIECES = 100_000  # more is noise, and each piece costs a step in Pytho
 class Ade2016(Source):
     def __init__(self, root: Path, given: Path, options: SourceOptions) -> None:
         super().__init__(root, given, options)
-        index = read_variable(root / INDEX, "index")
+        index = read_variable(root / INDEX, "index", skip_large_fields=True)
         if not isinstance(index, dict) or not index.keys() >= INDEX_FIELDS:
             raise UserError(f"{root / INDEX} is not the index of ADE20K's 2016 release.")
         self.dataset = "generated" if index.get("generated") else "ade"
@@ -37,7 +37,7 @@ class Ade2016(Source):
         names, scenes = np.atleast_1d(index["filename"], index["scene"])
         self._full_count = len(names)
         self._scenes = {
-            Path(name).stem: scene_name(scene)
+            name.rpartition(".")[0]: scene_name(scene)
             for name, scene in zip(names, scenes, strict=True)
             if isinstance(scene, str)
         }

@@ -100,7 +100,11 @@ SOURCES: list[type[Source]] = []
 S = TypeVar("S", bound=type[Source])
 
 
+def is_plugin(source: type[Source]) -> bool:
+    return not source.__module__.startswith("adefs_d2.")
+
+
 def register_source(source: S) -> S:
     """A plugin's reader is asked before ours, since its format may resemble one of them."""
-    SOURCES.insert(len(SOURCES) if source.__module__.startswith("adefs_d2.") else 0, source)
+    SOURCES.insert(0 if is_plugin(source) else len(SOURCES), source)
     return source

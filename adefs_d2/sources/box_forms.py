@@ -10,6 +10,10 @@ from adefs_d2.sources.shapes import Sheet, Size, looks_like_fractions
 SAMPLED_IMAGES = 300
 
 
+class BoxFormError(UserError):
+    """The labels are for these images, but cannot be trusted."""
+
+
 def check_box_form(sheets: Sequence[Sheet], where: object, form: str, in_fractions: bool) -> None:
     """`form` says how the format's boxes are written."""
     boxes: list[tuple[Sequence[float], list[Size]]] = []
@@ -21,7 +25,7 @@ def check_box_form(sheets: Sequence[Sheet], where: object, form: str, in_fractio
             if sizes and box and len(box) == 4 and all(map(math.isfinite, box)):
                 boxes.append(([1000 * value for value in box] if in_fractions else box, sizes))
     if boxes and (finding := _diagnose(boxes, in_fractions)):
-        raise UserError(f"The boxes of {where} {finding}. They must be {form}: convert them.")
+        raise BoxFormError(f"The boxes of {where} {finding}. They must be {form}: convert them.")
 
 
 def _diagnose(boxes: list[tuple[Sequence[float], list[Size]]], in_fractions: bool) -> str:

@@ -13,7 +13,7 @@ from adefs_d2.sources.subsets import choose_splits, is_split_name, split_of
 
 LAYOUT = (
     "Give a folder with one subfolder of images for each class, or labels as COCO, Pascal VOC, "
-    "YOLO, LabelMe, CVAT XML or CSV."
+    "YOLO, LabelMe, CVAT XML or CSV. To learn why a label file was not recognised, name it."
 )
 
 

@@ -1,6 +1,7 @@
 """When two names are one class."""
 
 import unicodedata
+from contextlib import suppress
 
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.sources.records import ClassInfo
@@ -37,6 +38,11 @@ class ClassNames:
                 self._by_key[key] = ClassInfo(wanted_id, name, synset=synset)
             self._by_text[text] = self._by_key[key]
         return self._by_text[text]
+
+    def add_listed(self, text: str, wanted_id: int | None = None, synset: str = "") -> None:
+        """For a file's list of classes. A bad name is reported only with a box that has it."""
+        with suppress(UserError):
+            self.add(text, wanted_id, synset)
 
     @property
     def classes(self) -> list[ClassInfo]:

@@ -5,7 +5,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from adefs_d2.sources.records import LabelledImage, Segment
 from adefs_d2.sources.shapes import Sheet, stated_size
 
 OUR_INFO = {"description": "Model-labelled by adefs", "boxes_on": "upright"}
-OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
+OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
 @register_source
@@ -43,7 +42,7 @@ class Coco(LabelFiles):
     @classmethod
     def owns(cls, file: Path) -> bool:
         text = both_ends(file)
-        has_lists = re.search(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{', text)
+        has_lists = re.search(rb'"images"\s*:\s*\[\s*\{|"(image_id|coco_url)"\s*:', text)
         is_result = OUR_INFO["description"].encode() in text  # read only when it is named
         return bool(has_lists) and text.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{" and not is_result
 
@@ -88,10 +87,8 @@ class Coco(LabelFiles):
                     f"{file} has duplicate category ids: {number} is both {names[number]!r} and "
                     f"{name!r}. Give each its own."
                 )
-            with suppress(UserError):  # a bad name is reported with the boxes that have it
-                self.names.add(
-                    name, number if isinstance(number, int) else None, category.synset or ""
-                )
+            wanted_id = number if isinstance(number, int) else None
+            self.names.add_listed(name, wanted_id, category.synset or "")
         return names
 
     def _sheets(self, file: Path, content: CocoFile) -> dict[Any, Sheet]:

@@ -37,8 +37,7 @@ class Cvat(LabelFiles):
     def parse(self, file: Path) -> Iterator[Sheet]:
         root = read_xml(file, "annotations")
         for label in root.iterfind("meta/*/labels/label/name"):
-            if label.text and label.text.strip().isprintable() and label.text.strip():
-                self.names.add(label.text)
+            self.names.add_listed(label.text or "")
         for image in root.iterfind("image"):
             size = stated_size(image.get("height"), image.get("width"))
             split = split_of(image.get("subset", ""))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import is_clutter
+from adefs_d2.common.files import RESULTS_MARK, is_clutter
 from adefs_d2.common.images import is_image_name
 from adefs_d2.sources.base import SourceOptions
 from adefs_d2.sources.shapes import Sheet
@@ -129,6 +129,7 @@ def find_beside(sheets: Sequence[Sheet], top: Path, options: SourceOptions) -> l
             )
             for path in paths
             if path.parent == label.parent
+            or options.images
             or not split
             or split_of(*path.parent.parts[-2:]) in ("", split)
         ]
@@ -179,8 +180,11 @@ def _index(folders: Iterable[Path], options: SourceOptions) -> dict[str, list[Pa
             folder = Path(name)
             depth = len(folder.parts) - len(top.parts)
             is_last = depth >= (3 * SEARCH_DEPTH if options.images else SEARCH_DEPTH)
-            subfolders[:] = [] if is_last else sorted(n for n in subfolders if not is_clutter(n))
-            if folder not in seen and not options.excludes(folder):
+            is_result = depth > 0 and RESULTS_MARK in files
+            subfolders[:] = (
+                [] if is_last or is_result else sorted(n for n in subfolders if not is_clutter(n))
+            )
+            if folder not in seen and not is_result and not options.excludes(folder):
                 seen.add(folder)
                 for path in (folder / file for file in sorted(files) if not is_clutter(file)):
                     if is_image_name(path):

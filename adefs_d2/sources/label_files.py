@@ -44,6 +44,7 @@ class LabelFiles(Source):
     found_from_inside = False
     title: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
+    companion_suffixes: ClassVar[tuple[str, ...]] = ()  # of files that only this format has
     box_form: ClassVar[str]
     in_fractions: ClassVar[bool] = False
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import is_clutter, walk_files
 from adefs_d2.common.images import is_image_name
-from adefs_d2.sources.base import SOURCES, Source, SourceOptions
+from adefs_d2.sources.base import SOURCES, Source, SourceOptions, is_plugin
 from adefs_d2.sources.class_folders import ClassFolders
 from adefs_d2.sources.image_finder import is_role_folder
 from adefs_d2.sources.label_files import LabelFiles
@@ -102,6 +102,7 @@ def _open_export(folder: Path, given: Path, options: SourceOptions) -> Source | 
     if not folder.is_dir():
         return None
     readers = [reader for reader in SOURCES if issubclass(reader, LabelFiles)]
+    readers = [r for r in readers if given.suffix in r.companion_suffixes] or readers
     files = defaultdict(list)
     for file in walk_files(folder, LABEL_DEPTH):
         suffix = file.suffix.lower()
@@ -133,8 +134,14 @@ def _is_part_of_export(name: str) -> bool:
 def _recognised(paths: Iterable[Path]) -> list[tuple[Path, type[Source]]]:
     """Labelling tools' files are left to `_open_export`, which takes several together."""
     others = [reader for reader in SOURCES if not issubclass(reader, LabelFiles)]
-    readers = ((path, next((s for s in others if s.recognises(path)), None)) for path in paths)
-    return [(path, reader) for path, reader in readers if reader]
+    # An export may have 100,000 small files, and our readers of folders are slow to decline them.
+    of_files = [reader for reader in others if is_plugin(reader) or not reader.found_from_inside]
+    found = []
+    for path in paths:
+        readers = others if path.is_dir() else of_files
+        if reader := next((reader for reader in readers if reader.recognises(path)), None):
+            found.append((path, reader))
+    return found
 
 
 def _refuse_challenge_data(paths: Iterable[Path]) -> None:

@@ -15,6 +15,7 @@ from adefs_d2.common.files import printable
 from adefs_d2.common.images import is_image_name
 from adefs_d2.common.parallel import map_ahead
 from adefs_d2.sources.base import Purpose, Source, SourceOptions, Task
+from adefs_d2.sources.box_forms import BoxFormError
 from adefs_d2.sources.class_names import ClassNames, clean_name
 from adefs_d2.sources.label_files import LabelFiles
 from adefs_d2.sources.label_maps import cut_label_map
@@ -258,21 +259,29 @@ def _open_folder(folder: Path, options: SourceOptions) -> Source:
     try:
         source = open_labels_in(folder, options)
     except UserError as error:
-        note = f"The labels in {folder} are not used: {error}"
-    else:
-        if not isinstance(source, LabelFiles):
-            return source or PlainImages(folder, folder, options)
-        listed = [path in source.listed for path in images_below(folder.resolve(), options)]
-        # Searching needs no labels, so it never passes over an image for the lack of them.
-        if all(listed) or (options.purpose == "predict" and sum(listed) > len(listed) / 2):
-            if not isinstance(source, SidecarFiles):
-                source.left_out.add_all([("images not in the labels", "")] * listed.count(False))
-            return source
-        note = (
-            f"The labels in {folder} are for only {sum(listed)} of its {len(listed)} images, so "
-            "they are not used. To use them, name a label file."
-        )
-    plain = PlainImages(folder, folder, options)
+        if isinstance(error, BoxFormError) or not any(images_below(folder, options)):
+            raise
+        return _without_labels(folder, options, f"The labels in {folder} are not used: {error}")
+    if not isinstance(source, LabelFiles):
+        return source or PlainImages(folder, folder, options)
+    present = set(images_below(folder.resolve(), options))
+    used = len(present & {sheet.image for sheet in source.sheets})
+    # Searching needs no labels, so it never passes over an image for the lack of them.
+    if used == len(present) or (options.purpose == "predict" and used > len(present) / 2):
+        if not isinstance(source, SidecarFiles):  # which count their own
+            source.left_out.add_all(
+                ("images not in the labels", "") for _ in present - source.listed
+            )
+        return source
+    note = (
+        f"The labels in {folder} are for only {used} of its {len(present)} images, so they are "
+        "not used. To use them, name a label file."
+    )
+    return _without_labels(folder, options, note)
+
+
+def _without_labels(folder: Path, options: SourceOptions, why: str) -> Source:
+    images = PlainImages(folder, folder, options)
     if options.purpose == "predict":
-        plain.notes.append(note)
-    return plain
+        images.notes.append(why)
+    return images

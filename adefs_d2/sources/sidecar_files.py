@@ -32,8 +32,9 @@ class SidecarFiles(LabelFiles):
         return sorted(path for path in files if path.suffix.lower() == self.suffixes[0])
 
     def read_sheets(self, files: Sequence[Path]) -> list[Sheet]:
-        listed, sheets = self._split_lists(), []
+        sheets = []
         for folder in dict.fromkeys(file.parent for file in files):
+            listed = self._split_lists(export_top(folder))
             split = split_of(*folder.relative_to(self.top).parts)
             for file in self.label_files_in(folder):
                 try:
@@ -74,13 +75,12 @@ class SidecarFiles(LabelFiles):
                     self.left_out.add("images without a label file")
         return sheets
 
-    def _split_lists(self) -> dict[str, str]:
+    def _split_lists(self, top: Path) -> dict[str, str]:
         """Each image's split by its stem, from lists such as `ImageSets/Main/val.txt`."""
-        top = export_top(self.top)
         lists = [
             path
-            for pattern in ("*.txt", "ImageSets/Main/*.txt", "*/ImageSets/Main/*.txt")
-            for path in sorted(top.glob(pattern))
+            for pattern in ("*.txt", "ImageSets/Main/*.txt")
+            for path in sorted({*top.glob(pattern), *self.top.glob(pattern)})
             if is_split_list(path)
         ]
         # Later lists win: `val` over `trainval`, and the user's own choice over all.

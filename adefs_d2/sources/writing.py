@@ -9,14 +9,12 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import atomic_folder, safe_file_name, walk_files
+from adefs_d2.common.files import RESULTS_MARK, atomic_folder, safe_file_name, walk_files
 from adefs_d2.common.images import is_image_name
 from adefs_d2.common.masks import decode_edges, sample_mask
 from adefs_d2.sources.base import SOURCES, Source
 from adefs_d2.sources.class_names import class_key
 from adefs_d2.sources.records import LabelledImage, Segment
-
-MARK = ".adefs-labels"  # only a folder that has this file is ever replaced
 
 
 def label_writers() -> dict[str, type[Source]]:
@@ -50,7 +48,7 @@ def check_label_output(output: Path, format: str, overwrite: bool) -> None:
         raise UserError(f"--output {output} holds the current folder. Name a new folder.")
     if is_folder and not any(output.iterdir()):
         return
-    if is_folder and not (output / MARK).exists():
+    if is_folder and not (output / RESULTS_MARK).exists():
         raise UserError(f"{output} holds files that adefs did not write. Name a new folder.")
     if not overwrite:
         raise UserError(f"{output} exists. Add --overwrite to replace it.")
@@ -60,7 +58,7 @@ def check_label_output(output: Path, format: str, overwrite: bool) -> None:
 
 def _added_photo(output: Path) -> Path | None:
     """A photo that was put in the folder after it was written, and may be the only copy."""
-    written = (output / MARK).stat().st_ctime_ns
+    written = (output / RESULTS_MARK).stat().st_ctime_ns
     photos = (path for path in walk_files(output) if is_image_name(path) and not path.is_symlink())
     return next((path for path in photos if path.stat().st_ctime_ns > written), None)
 
@@ -91,7 +89,7 @@ def write_labels(
     check_label_output(output, format, overwrite=True)
     with atomic_folder(output) as folder:
         writer.write(folder, named, ids)
-        (folder / MARK).touch()
+        (folder / RESULTS_MARK).touch()
 
 
 def place_image(

@@ -13,12 +13,12 @@ from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import read_text
 from adefs_d2.common.images import IMAGE_SUFFIXES
 from adefs_d2.sources.base import register_source
-from adefs_d2.sources.image_finder import LABEL_FOLDERS
+from adefs_d2.sources.image_finder import LABEL_FOLDERS, is_role_folder
 from adefs_d2.sources.label_files import both_ends
 from adefs_d2.sources.records import LabelledImage, Segment
 from adefs_d2.sources.shapes import Shape, Sheet, corners
 from adefs_d2.sources.sidecar_files import SidecarFiles
-from adefs_d2.sources.subsets import is_split_list
+from adefs_d2.sources.subsets import is_split_list, split_of
 from adefs_d2.sources.writing import outlines, place_image
 
 NAME_LISTS = ("classes.txt", "*.names", "_darknet.labels", "labels.txt", "_classes.txt")
@@ -37,6 +37,7 @@ class Yolo(SidecarFiles):
 
     title = "YOLO"
     suffixes = (".txt",)
+    companion_suffixes = (".yaml", ".yml", ".names", ".data")
     box_form = "centre x, centre y, width and height in fractions of the image"
     in_fractions = unlabelled_is_empty = True
     writes = "yolo"
@@ -65,13 +66,13 @@ class Yolo(SidecarFiles):
         read_names = cache(_names_in)
         self._names: dict[Path, _Names] = {}
         for folder in dict.fromkeys(file.parent for file in files):
-            # Ultralytics' layouts keep the names up to two folders above the labels.
-            places = [folder, *folder.parents[: max(2, len(folder.parts) - len(self.top.parts))]]
+            places = [folder]
+            while self.top in places[-1].parents or _is_part_of_export(places[-1].name):
+                places.append(places[-1].parent)
             names = next(filter(None, map(read_names, places)), _Names({}))
             self._names[folder] = names
             for name in names.by_number.values():
-                if name.strip() and name.isprintable():
-                    self.names.add(name)
+                self.names.add_listed(name)
         if self.options.needs_classes and not all(n.by_number for n in self._names.values()):
             self.notes.append("No data.yaml or classes.txt names the classes, so numbers do.")
         return super().read_sheets(files)
@@ -109,9 +110,13 @@ class Yolo(SidecarFiles):
         (path / "classes.txt").write_text("".join(f"{name}\n" for name in classes), "utf-8")
 
 
+def _is_part_of_export(name: str) -> bool:
+    return is_role_folder(name) or bool(split_of(name))
+
+
 def _names_in(folder: Path) -> _Names | None:
     files = sorted(folder.glob("*.y*ml"), key=lambda file: (file.stem != "data", file))
-    for file in files:
+    for file in filter(Path.is_file, files):
         if not re.search(r"^names\s*:", text := read_text(file), re.MULTILINE):
             continue
         try:

@@ -37,7 +37,10 @@ def run(scratch: Path) -> None:
             link = source / "images" / f"copy{copy}" / path.relative_to(original / "images")
             link = link.with_name(path.name.replace("_0", f"_{copy}", 1))
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
+            if path.suffix == ".jpg":  # identical files would be one image
+                link.write_bytes(path.read_bytes() + bytes([copy]))
+            else:
+                link.symlink_to(path)
     (source / "index_ade20k.mat").symlink_to(original / "index_ade20k.mat")
     for name, folder in (("the sample", original), (f"the sample {COPIES} times over", source)):
         print(f" {name}")

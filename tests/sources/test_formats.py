@@ -65,6 +65,11 @@ BOXES = {
     "voc, decimal commas": {"a.xml": voc(corners=("11,0", "6,0", "40,0", "25,0"))},
     "yolo": {"a.txt": f"1 {YOLO_BOX}", "classes.txt": "dog\ncat\n"},
     "yolo, mapping": {"labels/a.txt": f"\ufeff7 {YOLO_BOX} 0.9\r\n", "d.yml": "names:\n  7: cat"},
+    "yolo, label studio": {
+        "labels/a.txt": f"0 {YOLO_BOX}",
+        "classes.txt": "cat",
+        "notes.json": '{"categories": [{"id": 0, "name": "cat"}]}',
+    },
     "yolo, darknet": {"a.txt": f"0 {YOLO_BOX}".replace(".", ","), "obj.names": "cat"},
     "yolo, pose": {"a.txt": f"0 {YOLO_BOX} .2 .2 2", "data.yaml": "kpt_shape: 1\nnames: [cat]"},
     "labelme": {"a.json": labelme({"shape_type": "rectangle", "points": [[40, 5], [10, 25]]})},
@@ -201,3 +206,29 @@ REFUSED = {
 def test_labels_that_would_mislead_are_refused(export, reason):
     with pytest.raises(UserError, match=reason):
         export(REFUSED[reason]).read_all()
+
+
+def test_lists_of_names_give_the_splits(export, save_image, tmp_path):
+    for name in "bc":
+        save_image(tmp_path / f"x/VOC/JPEGImages/{name}.jpg")
+    files = {f"x/VOC/Annotations/{name}.xml": voc() for name in "abc"}
+    lists = {"train": "a", "val": "b", "trainval": "a\nb", "test": "c", "cat_train": "c 1"}
+    files |= {f"x/VOC/ImageSets/Main/{name}.txt": text for name, text in lists.items()}
+
+    def names(photos):
+        return "".join(image.source.stem for image in photos.read_all())
+
+    assert names(export(files, image="x/VOC/JPEGImages/a.jpg")) == "a"
+    assert names(open_photos(tmp_path, "evaluate")) == "bc"
+    assert names(open_photos(tmp_path / "x/VOC/ImageSets/Main/trainval.txt", "teach")) == "ab"
+
+
+def test_ultralytics_layout_beside_another_format(export, save_image, tmp_path):
+    save_image(tmp_path / "images/val/a.jpg")
+    files = {"labels/train/a.txt": f"0 {YOLO_BOX}", "labels/val/a.txt": f"1 {YOLO_BOX}"}
+    export(files | {"data.yaml": "names: [cat, dog]"}, image="images/train/a.jpg")
+    [image] = open_photos(tmp_path / "images/val", "teach").read_all()
+    assert (image.source.parent.name, image.segments[0].name) == ("val", "dog")
+    (tmp_path / "a.xml").write_text(voc())
+    [image] = open_photos(tmp_path / "data.yaml", "teach").read_all()
+    assert (image.source.parent.name, image.segments[0].name) == ("train", "cat")

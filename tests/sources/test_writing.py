@@ -175,3 +175,10 @@ def test_a_second_process_on_one_output_is_refused(photos, tmp_path):
 
     with open_journal(tmp_path / "out.json", {}):
         assert in_another_process(expect_refusal) == 0
+
+
+@pytest.mark.parametrize("format", OUTPUTS)
+def test_results_among_the_photos_never_become_inputs(photos, tmp_path, format):
+    write(photos, tmp_path / "photos" / OUTPUTS[format], format)
+    images = open_photos(tmp_path / "photos", "predict").read_all()
+    assert [image.is_whole for image in images] == [True] * 3
