@@ -19,6 +19,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Listed with the images, so that they are reported rather than passed over.
 UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm"})
+PICTURE_SUFFIX = ".labelled.jpg"  # of the pictures on which results are drawn
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF")  # not EPS, which would run Ghostscript
 
 # What each EXIF orientation does to the stored pixels, in this order: whether it swaps rows and
@@ -47,10 +48,15 @@ Window = tuple[int, int, int, int]  # left, top, right, bottom
 
 _LARGE_PIXELS = 30_000_000
 _decoding_large = threading.Lock()  # one at a time: each takes four bytes a pixel
+# The C library keeps freed blocks of up to 32 MB for the thread that had them, so with Pillow's
+# usual 16 MB each decoding thread would go on holding a whole photo.
+Image.core.set_block_size(64 << 20)
 
 
 def is_image_name(path: Path) -> bool:
-    """Whether the suffix is a photo's, including those that must be converted first."""
+    """Whether this names a photo, even one that must be converted first, and not our drawing."""
+    if path.name.endswith(PICTURE_SUFFIX):
+        return False
     suffix = path.suffix.lower()
     return suffix in IMAGE_SUFFIXES or suffix in UNREADABLE_SUFFIXES
 

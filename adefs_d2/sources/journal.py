@@ -62,6 +62,10 @@ class Journal:
             image.source, image.content = Path(os.fsdecode(path)) if path else image.content, None
             yield image, json.loads(extra)
 
+    def extras(self) -> Iterator[Any]:
+        """The `extra` of every photo that is done, by this run or an earlier one."""
+        return (json.loads(extra) for (extra,) in self._database.execute("SELECT extra FROM done"))
+
     def _is_done(self, key: str) -> bool:
         with self._lock:
             self._database.execute("INSERT INTO wanted (key) VALUES (?)", (key,))

@@ -10,7 +10,6 @@ from pycocotools import mask as coco_mask
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import RESULTS_MARK, atomic_folder, safe_file_name, walk_files
-from adefs_d2.common.images import is_image_name
 from adefs_d2.common.masks import decode_edges, sample_mask
 from adefs_d2.sources.base import SOURCES, Source
 from adefs_d2.sources.class_names import class_key
@@ -52,15 +51,14 @@ def check_label_output(output: Path, format: str, overwrite: bool) -> None:
         raise UserError(f"{output} holds files that adefs did not write. Name a new folder.")
     if not overwrite:
         raise UserError(f"{output} exists. Add --overwrite to replace it.")
-    if is_folder and (own := _added_photo(output)):
-        raise UserError(f"Replacing {output} would delete {own}. Move it, or name a new folder.")
+    if is_folder and (own := _changed_file(output)):
+        raise UserError(f"Replacing {output} would delete your {own}. Name a new folder.")
 
 
-def _added_photo(output: Path) -> Path | None:
-    """A photo that was put in the folder after it was written, and may be the only copy."""
+def _changed_file(output: Path) -> Path | None:
+    """A correction or a photo that is newer than our results, and may be the only copy."""
     written = (output / RESULTS_MARK).stat().st_ctime_ns
-    photos = (path for path in walk_files(output) if is_image_name(path) and not path.is_symlink())
-    return next((path for path in photos if path.stat().st_ctime_ns > written), None)
+    return next((path for path in walk_files(output) if path.lstat().st_ctime_ns > written), None)
 
 
 def write_labels(

@@ -179,7 +179,7 @@ def test_the_stated_size_or_the_fit_decides(turned):
 
 
 def test_a_folder_to_label_ignores_outputs_and_labels_for_a_few_of_its_images(folder):
-    top = folder("a.png", "b.png", "c.png", "drawn/a.labelled.jpg")
+    top = folder("a.png", "b.png", "c.png", "drawn/a.png", "b.labelled.jpg")
     write_coco(top / "few.json", ["a.png"])
     photos = open_photos(top, "predict", exclude=[top / "drawn"])
     assert [(i.file_name, i.is_whole) for i in photos.read_all()] == [

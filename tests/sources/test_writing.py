@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import time
 import tracemalloc
 
 import numpy as np
@@ -122,6 +123,7 @@ def test_the_users_files_are_never_replaced(photos, tmp_path):
     write(photos, output := tmp_path / "out", "labelme")
     with pytest.raises(UserError, match="--overwrite"):
         check_label_output(output, "labelme", overwrite=False)
+    time.sleep(0.02)  # file times advance in ticks
     Image.new("L", (4, 4)).save(output / "mine.png")
     with pytest.raises(UserError, match=r"would delete .*mine\.png"):
         check_label_output(output, "labelme", overwrite=True)
@@ -142,6 +144,7 @@ def run(photos, output, job, stop_after=None):
                 os.kill(os.getpid(), signal.SIGKILL)
             journal.add(image.with_segments(FOUND), {"width": image.width})
             worked.append(image.file_name)
+        assert {extra["width"] for extra in journal.extras()} == {80}
         return worked, list(journal)
 
 
