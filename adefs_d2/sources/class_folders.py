@@ -55,6 +55,13 @@ class ClassFolders(Source):
         tops = {parts[0] for parts in paths}
         splits = {top for top in tops if split_of(top)}
         has_classes = any(parts[0] in splits and len(parts) > 2 for parts in paths)
+        is_wrapper = len(tops) == 1 and not splits and min(map(len, paths)) > 2
+        if is_wrapper and len({parts[:-1] for parts in paths}) > 1:
+            inner = self.root / paths[0][0]
+            raise UserError(
+                f"{self.root} holds only {inner.name}, which holds only folders. If the classes "
+                f"are in it, name {inner}. If it is one class, put an image directly in it."
+            )
         if has_classes and (len(splits) > 1 or len(tops) == 1):
             placed = {}
             for parts in paths:

@@ -42,9 +42,12 @@ class Coco(LabelFiles):
     @classmethod
     def owns(cls, file: Path) -> bool:
         text = both_ends(file)
-        has_lists = re.search(rb'"images"\s*:\s*\[\s*\{|"(image_id|coco_url)"\s*:', text)
-        is_result = OUR_INFO["description"].encode() in text  # read only when it is named
-        return bool(has_lists) and text.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{" and not is_result
+        if OUR_INFO["description"].encode() in text:
+            return False  # results are read only when they are named
+        has_keys = re.search(rb'"images"\s*:\s*\[\s*\{|"(image_id|coco_url)"\s*:', text)
+        is_object = text.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+        # A damaged file with Roboflow's name is reported, or its split would vanish.
+        return bool(has_keys and is_object) or file.name.endswith(".coco.json")
 
     def read_sheets(self, files: Sequence[Path]) -> list[Sheet]:
         self._urls: dict[str, str] = {}

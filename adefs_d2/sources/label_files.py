@@ -20,7 +20,7 @@ from adefs_d2.sources.image_finder import Found, find_listed
 from adefs_d2.sources.left_out import NO_BOXES
 from adefs_d2.sources.records import LabelledImage
 from adefs_d2.sources.shapes import BAD_BOXES, BAD_MASKS, Shape, Sheet, in_pixels, make_segment
-from adefs_d2.sources.subsets import choose_splits, is_split_list, split_of
+from adefs_d2.sources.subsets import choose_splits, is_split_list, is_split_name, split_of
 
 NO_CLASS = -(2**63)  # an id that no class has
 _SNIFFED_BYTES = 1 << 15
@@ -175,6 +175,10 @@ class LabelFiles(Source):
         found = labelled if is_choosing else {sheet.split for sheet in sheets}
         splits, notes = choose_splits(found, self.options.purpose)
         self.notes += notes
+        if self.given == self.top and self.options.needs_classes and any(found):
+            folders = (path for path in sorted(self.top.iterdir()) if is_split_name(path.name))
+            bare = (path for path in folders if split_of(path.name) not in found)
+            self.notes += [f"{path} has no labels." for path in bare]
         return [sheet for sheet in sheets if sheet.split in splits]
 
     def _given_name(self) -> str:

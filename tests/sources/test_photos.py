@@ -235,3 +235,17 @@ def test_shots_are_seeded_nested_and_spread_over_images():
     assert counts(draw_shots(images, 8)) == {"cat": 8, "rare": 1}
     assert len({file for file, name, _ in draw(5, 0) if name == "cat"}) == 5
     assert draw(2, 0) < draw(5, 0) == draw(5, 0) != draw(5, 1)
+
+
+def test_a_folder_around_the_classes_is_no_class(folder):
+    with pytest.raises(UserError, match=r"If the classes are in it, name .*birds"):
+        open_photos(folder("birds/ani/1.png", "birds/auk/1.png"), "teach")
+
+
+def test_a_split_whose_labels_are_lost_is_named(folder):
+    top = folder("train/a.png", "valid/a.png")
+    write_coco(top / "valid/_annotations.coco.json", ["a.png"])
+    assert f"{top / 'train'} has no labels." in open_photos(top, "teach").report()
+    (top / "train/_annotations.coco.json").touch()
+    with pytest.raises(UserError, match="not complete, valid JSON"):
+        open_photos(top, "teach")
