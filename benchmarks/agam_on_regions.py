@@ -17,7 +17,7 @@ import numpy as np
 from adefs_d2.config import load_config
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.evaluate import finetune_and_evaluate
-from adefs_d2.fewshot.metrics import mean_and_interval
+from adefs_d2.evaluation.metrics import mean_and_interval
 
 # Two queries beside five shots keep the classes that have only seven regions.
 TESTING = ["FEWSHOT.SPLITS", "novel_test", "EPISODES.QUERIES", 2]
@@ -32,9 +32,9 @@ def measure(name: str, benchmark: Path, output: Path, seed: int) -> dict[tuple, 
         train(cfg, resume=True)
         settings += ["MODEL.WEIGHTS", folder / "model_final.pth"]
     return {
-        (row["ways"], row["shots"], row["draws"]): row["top1_by_trial"]
-        for row in finetune_and_evaluate(load_config(config, settings + TESTING))["results"]
-        if (row["protocol"], row["classifier"]) in COMPARED
+        (row.ways, row.shots, row.draws): row.top1_by_trial
+        for row in finetune_and_evaluate(load_config(config, settings + TESTING)).results
+        if (row.protocol, row.classifier) in COMPARED
     }
 
 

@@ -10,7 +10,7 @@ from adefs_d2.common.errors import UserError
 from adefs_d2.config import load_config
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.evaluate import finetune_and_evaluate
-from adefs_d2.fewshot.metrics import mean_and_interval
+from adefs_d2.evaluation.metrics import mean_and_interval
 
 EVALUATION = [
     *("FEWSHOT.HOOK", False, "FEWSHOT.SPLITS", "novel_test", "FEWSHOT.TRIALS", 20),
@@ -26,8 +26,8 @@ def trials(config: str, overrides: list[object]) -> dict[str, np.ndarray]:
         if cfg.MODEL.ROI_HEADS.POOLING == "mask" or not cfg.MODEL.BACKBONE.FROZEN:
             train(cfg)
             cfg = load_config(config, [*settings, "MODEL.WEIGHTS", f"{output}/model_final.pth"])
-        rows = finetune_and_evaluate(cfg)["results"]
-    return {row["protocol"]: np.array(row["top1_by_trial"], float) for row in rows}
+        rows = finetune_and_evaluate(cfg).results
+    return {row.protocol: np.array(row.top1_by_trial, float) for row in rows}
 
 
 def print_comparison(config: str, benchmark: str, variants: dict[str, list[object]]) -> None:

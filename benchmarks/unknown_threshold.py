@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from adefs_d2.recogniser.extraction import embed_photos
 from scipy.stats import mannwhitneyu
 
 from adefs_d2.benchmark.folder import SUBSETS, Benchmark
 from adefs_d2.data.label_space import limit_per_class
 from adefs_d2.recogniser.examples import Example, ExampleSet
-from adefs_d2.recogniser.extraction import embed_photos
 from adefs_d2.recogniser.fitting import fit_head, left_out_guesses
 from adefs_d2.recogniser.inputs import Photo
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW

@@ -7,6 +7,9 @@ import pytest
 
 # Tests run side by side, and the small models here gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Only the tests in gpu/ want a GPU. The others expect the CPU's results, bit for bit.
+if not os.environ.get("ADEFS_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = Path(__file__).parent / "tiny.yaml"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from adefs_d2.cli import make_parser
-from adefs_d2.config.defaults import own_defaults
+from adefs_d2.config import config_from_settings
 from adefs_d2.config.files import find_config, flatten
 
 REPOSITORY = Path(__file__).parents[1]
@@ -56,7 +56,7 @@ def test_links_configs_and_settings_exist(page):
         assert (page.parent / target).exists(), target
     for config in re.findall(r"configs/[\w/]+\.yaml", text):
         assert find_config(config)
-    keys = flatten(own_defaults())
-    roots = "|".join(root for root in own_defaults() if root != "SUPERVISION")
+    keys = flatten(defaults := config_from_settings({}))
+    roots = "|".join(root for root in defaults if root != "SUPERVISION")
     for key in re.findall(rf"(?<![\w.])(?:{roots})(?:\.[A-Z_]+)+", text):
         assert any(known == key or known.startswith(f"{key}.") for known in keys), key

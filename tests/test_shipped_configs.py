@@ -2,10 +2,13 @@ import json
 from collections import Counter
 
 import pytest
+from detectron2.config import get_cfg
 
+from adefs_d2 import add_adefs_config
 from adefs_d2.config import config_from_settings, load_config, settings_of
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.config.files import SHIPPED, read_config
+from adefs_d2.config.loading import TRAINER_SETTINGS
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.evaluate import finetune_and_evaluate
 
@@ -49,6 +52,9 @@ def test_config_trains_and_evaluates(name, small_benchmark, tmp_path):
     settings = settings_of(shipped) | SMALL
     settings |= {"DATASETS.ROOT": str(small_benchmark), "OUTPUT_DIR": str(tmp_path)}
     settings["EPISODES.TEST_COUNT"] = min(shipped.EPISODES.TEST_COUNT, 2)
+    if shipped.MODEL.WEIGHTS:  # the model zoo's, which is not downloaded here
+        settings |= {"MODEL.WEIGHTS": "", "MODEL.RESNETS.NORM": "BN", "MODEL.FPN.OUT_CHANNELS": 8}
+        settings |= {"MODEL.RESNETS.RES2_OUT_CHANNELS": 8, "MODEL.RESNETS.WIDTH_PER_GROUP": 2}
     if timm_name := shipped.MODEL.TIMM.NAME:
         settings["MODEL.TIMM.NAME"] = "test_vit" if "vit" in timm_name else "test_resnet"
     if name in NOTHING_TO_TRAIN:
@@ -69,3 +75,13 @@ def test_each_config_has_an_output_folder_of_its_own():
     names = [name for name in CONFIGS if not name.startswith("demo/")]
     folders = Counter(read_config(SHIPPED / name).get("OUTPUT_DIR") for name in names)
     assert [folder for folder, count in folders.items() if count > 1] == []
+
+
+def test_detectron2_reads_each_config_as_the_commands_do():
+    for name in CONFIGS:
+        cfg = get_cfg()
+        add_adefs_config(cfg)
+        cfg.merge_from_file(SHIPPED / name)
+        theirs, ours = settings_of(cfg), settings_of(load_config(SHIPPED / name))
+        differing = {key for key, value in ours.items() if theirs[key] != value}
+        assert differing <= {"MODEL.DEVICE", *TRAINER_SETTINGS} - set(read_config(SHIPPED / name))

@@ -16,10 +16,18 @@ from adefs_d2.benchmark import schema
 from adefs_d2.benchmark.image_roots import EXAMPLE, IMAGE_ROOT_FILE, read_image_roots
 from adefs_d2.common.errors import UserError, check_format_version
 from adefs_d2.common.files import sha256
+from adefs_d2.common.seeds import derive_seed
 
 SUBSETS = ("base_train", "base_val", "novel_val", "novel_test")
 REGION_COLUMNS = np.dtype(
-    [("id", "i8"), ("image", "i4"), ("category", "i4"), ("subset", "i1"), ("has_mask", "?")]
+    [
+        ("id", "i8"),
+        ("image", "i4"),
+        ("category", "i4"),
+        ("subset", "i1"),
+        ("has_mask", "?"),
+        ("box", "4i4"),
+    ]
 )
 T = TypeVar("T")
 
@@ -48,18 +56,24 @@ class _Version(msgspec.Struct):
 
 
 class Benchmark:
-    """`regions` has a row for each annotation; `image` and `category` there are positions."""
+    """The folder that `adefs build` wrote. `image_root` names its images, if they have moved.
 
-    def __init__(self, folder: Path | str, image_root: Path | str | None = None) -> None:
+    `regions` has a row for each annotation; `image` and `category` there are positions. `content`
+    stands in for the folder's annotations.json, for a dataset that is held in memory.
+    """
+
+    def __init__(
+        self, folder: Path | str, image_root: Path | str | None = None, content: bytes = b""
+    ) -> None:
         self.folder = Path(folder)
         self._given_image_root = Path(image_root) if image_root else None
         path = self.folder / schema.ANNOTATIONS_FILE
-        if not path.is_file():
+        if not (content or path.is_file()):
             raise UserError(
                 f"{self.folder} is not a benchmark folder: it has no {path.name}. "
                 "Make one with `adefs build`."
             )
-        content = path.read_bytes()
+        content = content or path.read_bytes()
         self.fingerprint = sha256(content)
         try:
             version = msgspec.json.decode(content, type=_Version).info.get("format_version")
@@ -89,13 +103,20 @@ class Benchmark:
         # (category, part id), from base-train regions only
         self.training_parts: set[tuple[int, int]] = set()
 
-        def row(item: schema.Annotation) -> tuple[int, int, int, int, bool]:
+        def row(item: schema.Annotation) -> tuple:
             category, split = categories[item.category_id]
             subset = f"base_{item.subset}" if split == "base" else split
             if item.parts and subset == "base_train":
                 self.training_parts.update((category, part) for part in item.parts)
             image = image_positions[item.image_id]
-            return item.id, image, category, subset_codes[subset], bool(item.segmentation)
+            return (
+                item.id,
+                image,
+                category,
+                subset_codes[subset],
+                bool(item.segmentation),
+                item.bbox,
+            )
 
         annotations = map(msgspec.json.Decoder(schema.Annotation).decode, document.annotations)
         self.regions = np.fromiter(map(row, annotations), REGION_COLUMNS, len(self.annotations))
@@ -105,10 +126,23 @@ class Benchmark:
         )
 
     def regions_in(self, subset: str) -> np.ndarray:
+        """The positions of the regions in one of `SUBSETS`."""
         return np.flatnonzero(self.regions["subset"] == SUBSETS.index(subset))
 
     def regions_of_image(self, image: int) -> np.ndarray:
         return self._by_image[self._image_starts[image] : self._image_starts[image + 1]]
+
+    @cached_property
+    def region_keys(self) -> np.ndarray:
+        """A hash of each region's file name, image size and box: the same in any build."""
+        of_images = [
+            derive_seed(image.file_name.rpartition("/")[2], image.height, image.width)
+            for image in self.images
+        ]
+        keys = np.array(of_images, np.uint64)[self.regions["image"]]
+        for column in self.regions["box"].T:
+            keys = keys * np.uint64(1_000_003) + column.astype(np.uint64)
+        return keys
 
     @cached_property
     def image_root(self) -> Path:

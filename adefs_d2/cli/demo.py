@@ -1,7 +1,8 @@
-"""Build, train and fine-tune in a few minutes, on generated scenes or on your data."""
+"""Build, train, fine-tune and predict in a few minutes, on generated scenes or on your data."""
 
 import argparse
 import shlex
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from adefs_d2.cli import main
     from adefs_d2.scenes import generate_scenes
 
     args.output.mkdir(parents=True, exist_ok=True)
@@ -29,11 +29,30 @@ def run(args: argparse.Namespace) -> None:
     benchmark, output = folder / "benchmark", folder / "run"
     split = ["--split", "counts", "--base-min", minimums[0], "--novel-min", minimums[1]]
     settings = ["--config-file", config, "DATASETS.ROOT", benchmark, "OUTPUT_DIR", output]
-    for command in (
-        ["build", source, "--output", benchmark, *split],
-        ["train", *settings],
-        ["fewshot", *settings, "MODEL.WEIGHTS", output / "model_final.pth"],
-    ):
-        arguments = list(map(str, command))
-        print(f"\n$ adefs {shlex.join(arguments)}", flush=True)
-        main(arguments)
+    _show_and_run("build", source, "--output", benchmark, *split)
+    _show_and_run("train", *settings)
+    _show_and_run("fewshot", *settings, "MODEL.WEIGHTS", output / "model_final.pth")
+    photo, boxes = _example(benchmark)
+    flags = [word for box in boxes for word in ("--box", ",".join(map(str, box)))]
+    pictures = ["--pictures", folder / "pictures", "--output", folder / "predictions.json"]
+    _show_and_run("predict", output / "model_fewshot.pth", photo, *flags, *pictures)
+    print(f"\nWhat every head says about one photo: {next((folder / 'pictures').glob('*.jpg'))}")
+
+
+def _show_and_run(*command: object) -> None:
+    from adefs_d2.cli import main
+
+    arguments = list(map(str, command))
+    print(f"\n$ adefs {shlex.join(arguments)}", flush=True)
+    main(arguments)
+
+
+def _example(folder: Path) -> tuple[Path, list[tuple[int, ...]]]:
+    """The photo with the most novel-test objects, and a few of their tight boxes."""
+    from adefs_d2.benchmark.folder import Benchmark
+
+    benchmark = Benchmark(folder)
+    regions = benchmark.regions[benchmark.regions_in("novel_test")]
+    image = statistics.mode(regions["image"].tolist())
+    boxes = regions["box"][regions["image"] == image][:4].tolist()
+    return benchmark.image_path(benchmark.images[image]), list(map(tuple, boxes))

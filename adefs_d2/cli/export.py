@@ -6,7 +6,7 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recogniser", type=Path, help="from `adefs teach`, or a run's model_fewshot.pth")
+    add("recogniser", type=Path, help="from `adefs teach`, or a run's checkpoint (.pth)")
     add("--output", type=Path, required=True, metavar="FILE.onnx")
     add("--overwrite", action="store_true", help="replace the file if it exists")
 

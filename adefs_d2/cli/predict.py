@@ -1,4 +1,4 @@
-"""Label images, or given boxes in them, with a recogniser."""
+"""Label images, or given boxes in them, with a recogniser or with every head of a checkpoint."""
 
 import argparse
 from pathlib import Path
@@ -20,7 +20,7 @@ def share(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recogniser", type=Path, help="from `adefs teach`, or a run's model_fewshot.pth")
+    add("recogniser", type=Path, help="from `adefs teach`, or a run's checkpoint (.pth)")
     add("inputs", type=Path, nargs="+", help="images, folders, or COCO JSON files with boxes")
     add("--box", type=box, action="append", metavar="X,Y,W,H", help="a tight box; may be repeated")
     add("--output", type=Path, metavar="FILE", help="a .json or .csv file (default: print)")

@@ -1,23 +1,23 @@
 """Refuses settings that cannot work, before anything slow starts."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, ROI_HEADS_REGISTRY
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.config.defaults import own_defaults
 from adefs_d2.config.files import flatten
 from adefs_d2.fewshot.classifiers import CLASSIFIERS
 from adefs_d2.modeling.agam import ALIGNMENT_LOSSES, ATTENTIONS
+from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
 from adefs_d2.modeling.meta_arch import PRECISIONS
 from adefs_d2.modeling.metric_heads import METRIC_HEADS
 from adefs_d2.modeling.pooling import POOLINGS
 from adefs_d2.modeling.roi_heads import GivenRegionHeads
 from adefs_d2.modeling.supervision import SUPERVISION_REGISTRY
-from adefs_d2.modeling.trunks import Trunk
+from adefs_d2.modeling.trunks import is_own_trunk
 from adefs_d2.modeling.trunks.paper_resnet import BLOCKS_PER_STAGE
 
 # Any other number must only not be negative.
@@ -44,30 +44,36 @@ RANGES = {
     "FEWSHOT.TRIALS": (1, 10_000),
     "FEWSHOT.LEARNING_STEPS": (1, math.inf),
 }
-NEVER_EMPTY = ("OUTPUT_DIR", "INPUT.MIN_SIZE_TRAIN", "FEWSHOT.SHOTS", "MODEL.AGAM.POOLS")
+NEVER_EMPTY = (
+    "OUTPUT_DIR",
+    "DATASETS.TRAIN",
+    "INPUT.MIN_SIZE_TRAIN",
+    "FEWSHOT.SHOTS",
+    "MODEL.AGAM.POOLS",
+)
 
 
-def _choices() -> dict[str, Collection[object]]:
-    def registered(registry: object, base: type) -> list[str]:
-        entries = dict(registry)  # type: ignore[call-overload]
-        return [name for name, item in entries.items() if base in getattr(item, "__mro__", ())]
-
+def _choices(backbone: str) -> dict[str, Collection[object]]:
+    is_own = is_own_trunk(backbone)
     return {
+        "INPUT.FORMAT": ("RGB", "BGR"),
         "INPUT.VIEW": ("image", "region"),
         "INPUT.RANDOM_FLIP": ("none", "horizontal"),
         "INPUT.REGION.SHAPE": ("outer_square", "inner_square", "box"),
         "MODEL.META_ARCHITECTURE": ("RegionClassifier",),
         "MODEL.PRECISION": ("auto", *PRECISIONS),
-        "MODEL.BACKBONE.NAME": registered(BACKBONE_REGISTRY, Trunk),
-        "MODEL.RESNETS.DEPTH": BLOCKS_PER_STAGE,
-        "MODEL.RESNETS.NORM": ("BN", "SyncBN", "GN"),
-        "MODEL.ROI_HEADS.NAME": registered(ROI_HEADS_REGISTRY, GivenRegionHeads),
+        "MODEL.BACKBONE.NAME": [name for name, _ in BACKBONE_REGISTRY],
+        "MODEL.RESNETS.DEPTH": BLOCKS_PER_STAGE if is_own else (18, 34, 50, 101, 152),
+        "MODEL.RESNETS.NORM": ("BN", "SyncBN", "GN", *(() if is_own else ("FrozenBN",))),
+        "MODEL.ROI_HEADS.NAME": [
+            name for name, heads in ROI_HEADS_REGISTRY if issubclass(heads, GivenRegionHeads)
+        ],
         "MODEL.ROI_HEADS.POOLING": POOLINGS,
         "MODEL.ROI_HEADS.CLASSIFIER": ("linear", "cosine"),
         "MODEL.AGAM.ATTENTION": ATTENTIONS,
         "MODEL.AGAM.POOLS": ("avg", "max"),
         "MODEL.AGAM.ALIGNMENT_LOSS": ALIGNMENT_LOSSES,
-        "SUPERVISION.SOURCES": sorted(name for name, _ in SUPERVISION_REGISTRY),
+        "SUPERVISION.SOURCES": sorted(SUPERVISION_REGISTRY),
         "EPISODES.HEAD": METRIC_HEADS,
         "SOLVER.OPTIMIZER": ("sgd", "adam", "adamw"),
         "SOLVER.LR_SCHEDULER_NAME": ("QuarterCosine", "WarmupCosineLR", "WarmupMultiStepLR"),
@@ -76,10 +82,11 @@ def _choices() -> dict[str, Collection[object]]:
     }
 
 
-def check_config(cfg: CfgNode) -> None:
-    values, choices = flatten(cfg), _choices()
-    for key in flatten(own_defaults()):
-        items = values[key] if isinstance(values[key], tuple) else (values[key],)
+def check_config(cfg: CfgNode, keys: Iterable[str]) -> None:
+    """Raise `UserError` at the first of these keys whose value cannot work."""
+    values, choices = flatten(cfg), _choices(cfg.MODEL.BACKBONE.NAME)
+    for key in keys:
+        items = values[key] if isinstance(values[key], tuple | list) else (values[key],)
         low, high = RANGES.get(key, (0, 1 if key.endswith("SHARE") else math.inf))
         if key in NEVER_EMPTY and not values[key]:
             raise UserError(f"{key} must not be empty.")
@@ -104,6 +111,9 @@ def _check_combinations(cfg: CfgNode) -> None:
     rules = {
         f"MODEL.DEVICE is {model.DEVICE!r}, which this machine lacks. Use cpu.": has_device,
         "MODEL.RESNETS.STAGE_STRIDES needs four strides.": len(model.RESNETS.STAGE_STRIDES) == 4,
+        "MODEL.PIXEL_MEAN and PIXEL_STD need three values, and no deviation of 0.": (
+            len(model.PIXEL_MEAN) == len(model.PIXEL_STD) == 3 and all(model.PIXEL_STD)
+        ),
         "MODEL.AGAM needs MODEL.ROI_HEADS.NAME EpisodicROIHeads.": episodic
         or not model.AGAM.ENABLED,
         "MODEL.ROI_HEADS.POOLING centre and mask need INPUT.VIEW region and DiverseROIHeads.": (
@@ -121,4 +131,5 @@ def _check_combinations(cfg: CfgNode) -> None:
 
 
 def is_episodic(cfg: CfgNode) -> bool:
-    return cfg.MODEL.ROI_HEADS.NAME == "EpisodicROIHeads"
+    """Whether the config trains on episodes rather than on a classifier of the base classes."""
+    return issubclass(ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME), EpisodicROIHeads)

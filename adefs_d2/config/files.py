@@ -11,6 +11,7 @@ from adefs_d2.common.errors import UserError
 _PACKAGE = Path(__file__).parents[1]
 # An installed package carries the configs; a checkout has them at its top level.
 SHIPPED = next(filter(Path.is_dir, (_PACKAGE / "shipped_configs", _PACKAGE.parent / "configs")))
+BASE_CONFIG = SHIPPED / "Base-ADEFS.yaml"
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,7 +36,10 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
 
 
 def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The file's settings by dotted key, over those of its bases."""
+    """The file's settings by dotted key, over those of its bases.
+
+    The base config's are left out: the commands apply it first, whether a file names it or not.
+    """
     if path.resolve() in children:
         raise UserError(f"{path} is its own _BASE_.")
     try:
@@ -48,11 +52,13 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     bases = content.pop("_BASE_", None) or []
     settings: dict[str, Any] = {}
     for base in bases if isinstance(bases, list) else [bases]:
-        settings |= read_config(find_config(str(base), path.parent), (*children, path.resolve()))
+        if not (parent := find_config(str(base), path.parent)).samefile(BASE_CONFIG):
+            settings |= read_config(parent, (*children, path.resolve()))
     return settings | flatten(content)
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested config's values by dotted key."""
     if prefix.count(".") > 8:
         raise UserError(f"The config is nested too deeply at {prefix}")
     flat: dict[str, Any] = {}

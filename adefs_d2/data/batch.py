@@ -1,4 +1,4 @@
-"""Mapped images joined into a few tensors, in the loader's worker rather than in the step."""
+"""Mapped views joined into a few tensors, in the loader's worker rather than in the step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from adefs_d2.data.datasets import Record
+from adefs_d2.data.mapper import MappedView, Targets
+from adefs_d2.data.views import View
 
 PAD_COLOUR = (124, 116, 104)  # about zero once normalised
-Targets = dict[str, Tensor]
 
 
 @dataclass
@@ -24,16 +24,25 @@ class CachedImage:
 
 @dataclass
 class Batch:
+    """N views with R regions in all. The model takes one in place of a list of dicts."""
+
     file_names: list[str]
-    images: Tensor | None  # (N, 3, H, W) bytes, channels last; None when `cached` is used
+    views: list[View]
+    counts: list[int]  # of each view's regions
+    images: Tensor | None  # (N, 3, H, W) RGB, channels last; None when `cached` is used
     cached: list[CachedImage]
-    rois: Tensor  # (R, 5): the image's place in the batch, then the crop box's corners
-    classes: Tensor  # (R,)
-    regions: Tensor  # (R,) positions in the benchmark
+    rois: Tensor  # (R, 5): the view's place in the batch, then the crop box's corners
+    classes: Tensor  # (R,), or empty without labels
+    regions: Tensor  # likewise: positions in the benchmark
     targets: dict[str, Targets]  # by source; "image" is the place in the batch of each row
 
     def __len__(self) -> int:
-        return len(self.file_names)
+        return len(self.views)
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """Each view's height and width, without padding."""
+        return [(view.height, view.width) for view in self.views]
 
     def to(self, device: torch.device) -> "Batch":
         return self._apply(lambda tensor: tensor.to(device, non_blocking=True))
@@ -55,11 +64,12 @@ class Batch:
 
 
 def pad_images(images: Sequence[Tensor], multiple: int) -> Tensor:
+    """(N, 3, H, W), padded below and to the right to a `multiple` of pixels."""
     height, width = (
         -(-max(image.shape[axis] for image in images) // multiple) * multiple for axis in (1, 2)
     )
-    padded = torch.empty(len(images), height, width, 3, dtype=torch.uint8)
-    fill = torch.tensor(PAD_COLOUR, dtype=torch.uint8).repeat(width, 1)
+    padded = images[0].new_empty(len(images), height, width, 3)
+    fill = padded.new_tensor(PAD_COLOUR).repeat(width, 1)
     for canvas, image in zip(padded, images, strict=True):
         _, rows, columns = image.shape
         canvas[:rows, :columns] = image.permute(1, 2, 0)
@@ -80,30 +90,35 @@ def pad_maps(maps: Sequence[Tensor]) -> Tensor:
     return padded.permute(0, 3, 1, 2)
 
 
-def collate(inputs: Sequence[Record], multiple: int) -> Batch:
+def collate(items: Sequence[MappedView], multiple: int) -> Batch:
     """Images are padded to a `multiple` of pixels."""
-    proposals = [item["proposals"] for item in inputs]
-    boxes = torch.cat([item.proposal_boxes.tensor for item in proposals])
     cached = [
         CachedImage(
-            item["cache_entry"],
-            item["feature_map"],
-            None if item["image"] is None else pad_images([item["image"]], multiple),
+            item.cache_entry,
+            item.feature_map,
+            None if item.image is None else pad_images([item.image], multiple),
         )
-        for item in inputs
-        if item["cache_entry"]
+        for item in items
+        if item.cache_entry
     ]
+    images = [item.image for item in items if item.image is not None]
     return Batch(
-        file_names=[item["file_name"] for item in inputs],
-        images=None if cached else pad_images([item["image"] for item in inputs], multiple),
+        file_names=[item.file_name for item in items],
+        views=[item.view for item in items],
+        counts=[len(item.crop_boxes) for item in items],
+        images=pad_images(images, multiple) if images and not cached else None,
         cached=cached,
-        rois=torch.cat([_owners([len(item) for item in proposals])[:, None], boxes], dim=1),
-        classes=torch.cat([item.gt_classes for item in proposals]),
-        regions=torch.cat([item.regions for item in proposals]),
-        targets={
-            name: _join([item["targets"][name] for item in inputs]) for name in inputs[0]["targets"]
-        },
+        rois=rois_of([item.crop_boxes for item in items]),
+        classes=torch.tensor([n for item in items for n in item.classes], dtype=torch.int64),
+        regions=torch.tensor([n for item in items for n in item.regions], dtype=torch.int64),
+        targets={name: _join([item.targets[name] for item in items]) for name in items[0].targets},
     )
+
+
+def rois_of(boxes: Sequence[Tensor]) -> Tensor:
+    """RoIAlign's (R, 5) rows from each image's corner boxes."""
+    owners = _owners([len(item) for item in boxes]).to(boxes[0].device, non_blocking=True)
+    return torch.cat([owners[:, None], torch.cat(list(boxes))], dim=1)
 
 
 def _owners(counts: list[int]) -> Tensor:

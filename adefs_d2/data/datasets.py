@@ -1,18 +1,14 @@
-"""The benchmark as Detectron2 datasets."""
+"""A benchmark's regions as Detectron2 dicts."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
-from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 from torch.utils.data import Dataset
 
 from adefs_d2.benchmark import schema
-from adefs_d2.benchmark.folder import SUBSETS, Benchmark
-from adefs_d2.common.errors import UserError
+from adefs_d2.benchmark.folder import Benchmark
 
 Record = dict[str, Any]
 
@@ -70,6 +66,7 @@ class RegionDataset(Dataset):
             "height": image.height,
             "width": image.width,
             "scene": image.scene,
+            "attributes": image.attributes,
             "annotations": [
                 {
                     **_outline(item),
@@ -100,30 +97,3 @@ def _outline(annotation: schema.Annotation) -> Record:
     if annotation.segmentation:
         outline["segmentation"] = _rle(annotation.segmentation)
     return outline
-
-
-def register_benchmark(benchmark: Benchmark, prefix: str = "adefs") -> None:
-    """Register `<prefix>_base_train`, `_base_val`, `_novel_val` and `_novel_test`."""
-    for subset in SUBSETS:
-        name, split = f"{prefix}_{subset}", "base" if subset.startswith("base") else subset
-        for catalog in (DatasetCatalog, MetadataCatalog):
-            if name in catalog:
-                catalog.remove(name)
-        classes = [item for item in benchmark.categories if item.split == split]
-        class_ids = [item.id for item in classes]
-        regions = benchmark.regions_in(subset)
-        DatasetCatalog.register(name, partial(RegionDataset, benchmark, regions, class_ids))
-        MetadataCatalog.get(name).set(
-            thing_classes=[item.name for item in classes],
-            thing_dataset_id_to_contiguous_id={key: label for label, key in enumerate(class_ids)},
-            json_file=str(benchmark.folder / schema.ANNOTATIONS_FILE),
-        )
-
-
-def open_benchmark(cfg: CfgNode) -> Benchmark:
-    """Open and register the folder `DATASETS.ROOT`."""
-    if not cfg.DATASETS.ROOT:
-        raise UserError("Set DATASETS.ROOT to a benchmark folder. `adefs build` makes one.")
-    benchmark = Benchmark(cfg.DATASETS.ROOT, cfg.DATASETS.IMAGE_ROOT)
-    register_benchmark(benchmark)
-    return benchmark

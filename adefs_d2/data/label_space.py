@@ -10,6 +10,7 @@ from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.benchmark.hierarchy import cut_levels
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.seeds import generator, seeded_share
+from adefs_d2.data.registered import REGISTERED
 
 
 class LabelSpace(Struct):
@@ -30,6 +31,8 @@ class LabelSpace(Struct):
     stuff_ids: list[int] = []  # commonest first
     has_masks: bool = False
     has_image_attributes: bool = False
+    part_names: dict[int, str] = {}  # by id; checkpoints of release 0.1.0 have none
+    stuff_names: dict[int, str] = {}
 
 
 def limit_per_class(benchmark: Benchmark, regions: np.ndarray, limit: int, seed: int) -> np.ndarray:
@@ -55,13 +58,17 @@ def training_regions(benchmark: Benchmark, cfg: CfgNode) -> np.ndarray:
 
 
 def make_label_space(benchmark: Benchmark, regions: np.ndarray) -> LabelSpace:
+    """The vocabularies of these training regions."""
     rows = benchmark.regions[regions]
     positions = np.unique(rows["category"]).tolist()
+    if benchmark.info.dataset == REGISTERED:  # its classes keep their numbers, used or not
+        positions = list(range(len(benchmark.categories)))
     classes = [benchmark.categories[position] for position in positions]
     images = np.unique(rows["image"]).tolist()
     parts = defaultdict(list)
     for position, part in sorted(benchmark.training_parts):
         parts[position].append(part)
+    part_ids = {part for position in positions for part in parts[position]}
     stuff = Counter(item.category_id for image in images for item in benchmark.images[image].stuff)
     return LabelSpace(
         dataset=benchmark.info.dataset,
@@ -75,4 +82,6 @@ def make_label_space(benchmark: Benchmark, regions: np.ndarray) -> LabelSpace:
         stuff_ids=sorted(stuff, key=lambda class_id: (-stuff[class_id], class_id)),
         has_masks=bool(rows["has_mask"].any()),
         has_image_attributes=benchmark.has_image_attributes,
+        part_names={p.id: p.name for p in benchmark.part_categories if p.id in part_ids},
+        stuff_names={s.id: s.name for s in benchmark.stuff_categories if s.id in stuff},
     )

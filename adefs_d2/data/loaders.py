@@ -1,8 +1,10 @@
 """Batches for training and for evaluation, divided between processes."""
 
 import signal
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.data.samplers import Sampler
 
 REGIONS_PER_TEST_BATCH = 32
+T = TypeVar("T")
 
 
 @dataclass
@@ -34,8 +37,11 @@ class _Batches(Dataset):
         places = np.array_split(np.arange(len(indices)), self.share[1])[self.share[0]]
         try:
             inputs = [
-                self.mapper(self.dataset[indices[place]], derive_seed(self.seed, step, place))
+                view
                 for place in places.tolist()
+                for view in self.mapper(
+                    self.dataset[indices[place]], derive_seed(self.seed, step, place)
+                )
             ]
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
@@ -43,6 +49,8 @@ class _Batches(Dataset):
 
 
 class Loader:
+    """The batches of these steps, made in DATALOADER.NUM_WORKERS processes."""
+
     def __init__(self, batches: _Batches, steps: Sequence[int], cfg: CfgNode) -> None:
         workers = min(cfg.DATALOADER.NUM_WORKERS, len(steps))
         self._loader = DataLoader(
@@ -66,9 +74,12 @@ class Loader:
                 if isinstance(batch, UserError):
                     raise batch
                 yield batch
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # they would keep the iterator alive
+            raise
         finally:
-            # The workers ignore SIGTERM, so Python's own clean-up at exit would wait for ever.
-            getattr(batches, "_shutdown_workers", lambda: None)()
+            # This stops the workers. They ignore SIGTERM, so the clean-up at exit would hang.
+            del batches
 
 
 def _leave_signals_to_parent(_worker: int) -> None:
@@ -84,6 +95,7 @@ def training_loader(
     steps: range,
     multiple: int,
 ) -> Loader:
+    """This process's share of each step's batch."""
     share = comm.get_rank(), comm.get_world_size()
     return Loader(_Batches(dataset, mapper, sampler, multiple, cfg.SEED, share), steps, cfg)
 
@@ -92,10 +104,24 @@ def evaluation_loader(
     cfg: CfgNode, dataset: RegionDataset, mapper: RegionMapper, multiple: int
 ) -> Loader:
     """Whole images go one at a time: padding to a neighbour's size would change features."""
-    size = REGIONS_PER_TEST_BATCH if cfg.INPUT.VIEW == "region" else 1
+    size = REGIONS_PER_TEST_BATCH if mapper.framing.by_region else 1
     steps = range(comm.get_rank(), -(-len(dataset) // size), comm.get_world_size())
 
     def in_order(step: int) -> np.ndarray:
         return np.arange(step * size, min(len(dataset), (step + 1) * size))
 
     return Loader(_Batches(dataset, mapper, in_order, multiple, seed=0), steps, cfg)
+
+
+def from_every_process(work: Callable[[], T]) -> list[T]:
+    """Each process's result. If one of them fails, all do, and none waits for the others."""
+    try:
+        own: T | UserError = work()
+    except Exception as error:
+        comm.all_gather(error if isinstance(error, UserError) else UserError(repr(error)))
+        raise
+    results = comm.all_gather(own)
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+    return results

@@ -13,6 +13,8 @@ from adefs_d2.data.views import View
 
 @dataclass
 class Sample:
+    """One view of an image with its labelled regions. Boxes are in the view's pixels."""
+
     record: Record  # the Detectron2 dict
     view: View
     regions: list[Record]  # the annotations that this step uses
@@ -20,7 +22,7 @@ class Sample:
     classes: np.ndarray  # (R,)
     crop_boxes: Tensor  # (R, 4) corners, in the view's pixels
     tight_boxes: Tensor  # (R, 4)
-    image: Tensor | None  # (3, H, W) bytes; None if the frozen trunk's features are cached
+    image: Tensor | None  # (3, H, W) RGB bytes; None if the frozen trunk's features are cached
     rng: np.random.Generator
 
     def attributes(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,32 +5,46 @@ Pixels, boxes and masks all go through one `View`, which keeps them aligned.
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
-from detectron2.config import CfgNode
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision.ops import roi_align
 
-from adefs_d2.common.images import read_benchmark_image
+cv2.setNumThreads(0)  # the loaders' processes and threads already divide the work
 
 
 @dataclass(frozen=True)
 class View:
-    window: tuple[float, float, float, float]  # x0, y0, x1, y1 in the upright image
+    """A `window` of the upright image, shown at `height` x `width` pixels."""
+
+    window: tuple[float, float, float, float]  # x0, y0, x1, y1
     height: int
     width: int
     mirrored: bool = False
     is_crop: bool = False  # a region's window rather than the whole image
+
+    @property
+    def scale(self) -> float:
+        """The least share of the image's resolution that the view needs."""
+        x0, y0, x1, y1 = self.window
+        return max(self.height / (y1 - y0), self.width / (x1 - x0))
 
     def boxes(self, boxes: Tensor) -> Tensor:
         """(N, 4) corner boxes of the image, in the view's pixels."""
         windows = torch.tensor(self.window).expand_as(boxes)
         moved = boxes_in_windows(boxes, windows, self.height, self.width)
         return mirror_boxes(moved, self.width) if self.mirrored else moved
+
+    def image_boxes(self, boxes: Tensor) -> Tensor:
+        """The inverse of `boxes`."""
+        x0, y0, x1, y1 = self.window
+        boxes = mirror_boxes(boxes, self.width) if self.mirrored else boxes
+        scale = boxes.new_tensor([(x1 - x0) / self.width, (y1 - y0) / self.height] * 2)
+        return boxes * scale + boxes.new_tensor([x0, y0] * 2)
 
     def image_pixels(self, ys: np.ndarray, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The image's rows and columns under these coordinates of the view."""
@@ -40,27 +54,64 @@ class View:
         columns = np.clip(x0 + xs * (x1 - x0) / self.width, x0, math.ceil(x1) - 1)
         return rows.astype(np.int64), columns.astype(np.int64)
 
-    def read(self, path: Path, size: tuple[int, int], *, reduced: bool) -> Tensor:
-        """(3, height, width) bytes. `reduced` lets a large JPEG decode at a smaller size."""
-        x0, y0, x1, y1 = self.window
-        needed = max(self.height / (y1 - y0), self.width / (x1 - x0))
-        image = read_benchmark_image(path, size, needed if reduced else 1.0)
-        if self.is_crop:
-            scale = np.tile([image.width / size[1], image.height / size[0]], 2)
-            pixels = self._resample(image, np.array(self.window) * scale)
+    def render(
+        self, image: Image.Image | Tensor, size: tuple[int, int], *, exact: bool = False
+    ) -> Tensor:
+        """The view's (3, height, width) pixels, from any scaled copy of the image of `size`.
+
+        Bytes give bytes, which is fastest. Floats, or `exact`, give floats without rounding.
+        """
+        if not self.is_crop:
+            pixels = image if isinstance(image, Tensor) else to_tensor(image)
+            pixels = resize(pixels.float() if exact else pixels, self.height, self.width)
         else:
-            pixels = resize(to_tensor(image), self.height, self.width)
+            patch, window = self._patch(image, size)
+            if exact or patch.is_floating_point():
+                windows = torch.tensor(window).float()[None]
+                pixels = crop_windows(patch, windows, self.height, self.width)[0]
+            else:
+                pixels = _warp_bytes(patch, window, self.height, self.width)
         return pixels.flip(2) if self.mirrored else pixels
 
-    def _resample(self, image: Image.Image, window: np.ndarray) -> Tensor:
+    def _patch(
+        self, image: Image.Image | Tensor, size: tuple[int, int]
+    ) -> tuple[Tensor, np.ndarray]:
+        """The pixels that the window reads, and the window among them. The rest is not copied."""
+        sides = tuple(image.shape[:0:-1]) if isinstance(image, Tensor) else image.size
+        window = np.array(self.window) * np.tile(np.divide(sides, size[::-1]), 2)
         left, top = np.maximum(np.floor(window[:2]) - 1, 0).astype(int).tolist()
-        right, bottom = np.minimum(np.ceil(window[2:]) + 1, image.size).astype(int).tolist()
-        patch = to_tensor(image.crop((left, top, right, bottom)))
-        windows = torch.tensor(window - [left, top, left, top]).float()[None]
-        return crop_windows(patch, windows, self.height, self.width)[0].round().byte()
+        right, bottom = np.minimum(np.ceil(window[2:]) + 1, sides).astype(int).tolist()
+        if isinstance(image, Tensor):
+            patch = image[:, top:bottom, left:right]
+        else:
+            patch = to_tensor(image.crop((left, top, right, bottom)))
+        return patch, window - [left, top, left, top]
+
+
+def crop_windows(image: Tensor, windows: Tensor, height: int, width: int) -> Tensor:
+    """(N, 3, height, width) floats. RoIAlign averages when it shrinks, and exists in ONNX."""
+    rois = torch.cat([torch.zeros_like(windows[:, :1]), windows], dim=1)
+    return roi_align(image[None].float(), rois, (height, width), sampling_ratio=0, aligned=True)
+
+
+def _warp_bytes(image: Tensor, window: np.ndarray, height: int, width: int) -> Tensor:
+    """Samples the points that `crop_windows` does, straight from bytes."""
+    extent, sides = window[2:] - window[:2], np.array([width, height])
+    samples = sides * np.ceil(extent / sides).astype(int)
+    steps = extent / samples
+    sampled = cv2.warpAffine(
+        image.permute(1, 2, 0).contiguous().numpy(),
+        np.column_stack([np.diag(steps), window[:2] + steps / 2 - 0.5]),
+        samples.tolist(),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    averaged = cv2.resize(sampled, (width, height), interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(averaged).permute(2, 0, 1)
 
 
 def to_tensor(image: Image.Image) -> Tensor:
+    """(3, H, W) bytes, channels last in memory."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
@@ -75,47 +126,26 @@ def corners(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], dim=1)
 
 
+def origins_and_sides(boxes: Tensor) -> Tensor:
+    """The inverse of `corners`."""
+    return torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], dim=1)
+
+
 def mirror_boxes(boxes: Tensor, width: float) -> Tensor:
+    """Corner boxes in the mirrored image."""
     x0, y0, x1, y1 = boxes.unbind(1)
     return torch.stack([width - x1, y0, width - x0, y1], dim=1)
 
 
 def boxes_in_windows(boxes: Tensor, windows: Tensor, height: int, width: int) -> Tensor:
+    """Each corner box, in the pixels of its window resampled to this size."""
     origin, extent = windows[:, :2], windows[:, 2:] - windows[:, :2]
     scale = boxes.new_tensor([width, height]) / extent
     return (boxes - origin.repeat(1, 2)) * scale.repeat(1, 2)
 
 
-def crop_windows(image: Tensor, windows: Tensor, height: int, width: int) -> Tensor:
-    """(N, 3, height, width) floats. RoIAlign averages when it shrinks, and exists in ONNX."""
-    rois = torch.cat([torch.zeros_like(windows[:, :1]), windows], dim=1)
-    return roi_align(image[None].float(), rois, (height, width), sampling_ratio=0, aligned=True)
-
-
-def region_windows(boxes: Tensor, image_size: Tensor, settings: CfgNode) -> Tensor:
-    """The window around each corner box, inside an image of (width, height) `image_size`."""
-    centre, extent = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    if settings.SHAPE == "outer_square":
-        extent = extent.amax(dim=1, keepdim=True).expand_as(extent)
-    elif settings.SHAPE == "inner_square":
-        extent = extent.amin(dim=1, keepdim=True).expand_as(extent)
-    extent = torch.minimum((extent * settings.SCALE).clamp(min=settings.MIN_WINDOW), image_size)
-    origin = torch.minimum((centre - extent / 2).clamp(min=0), image_size - extent)
-    return torch.cat([origin, origin + extent], dim=1)
-
-
-def random_window(box: Tensor, rng: np.random.Generator) -> Tensor:
-    """The usual random resized crop: 8% to all of the area, aspect within 3:4 to 4:3."""
-    extent = (box[2:] - box[:2]).numpy()
-    area, aspect = rng.uniform(0.08, 1) * extent.prod(), (4 / 3) ** rng.uniform(-1, 1)
-    size = np.minimum(np.sqrt([area * aspect, area / aspect]), extent)
-    origin = box[:2].numpy() + rng.random(2) * (extent - size)
-    return torch.tensor([*origin, *(origin + size)])
-
-
-def resized_shape(
-    height: int, width: int, short_side: int, max_side: int, enlarge: bool
-) -> tuple[int, int]:
-    scale = min(short_side / min(height, width), max_side / max(height, width))
-    scale = scale if enlarge else min(scale, 1.0)
-    return max(1, int(height * scale + 0.5)), max(1, int(width * scale + 0.5))
+def grow_boxes(boxes: Tensor, growth: float, image_size: Tensor) -> Tensor:
+    """Crop boxes from tight corner boxes, inside an image of (width, height) `image_size`."""
+    margins = (boxes[:, 2:] - boxes[:, :2]) * (growth - 1) / 2
+    grown = boxes + torch.cat([-margins, margins], dim=1)
+    return torch.minimum(grown.clamp(min=0), image_size.repeat(2))

@@ -12,12 +12,15 @@ from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.files import remove_partial_writes
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.config.checks import is_episodic
-from adefs_d2.data.datasets import open_benchmark
+from adefs_d2.data.catalog import open_training_set
 from adefs_d2.data.label_space import make_label_space, training_regions
+from adefs_d2.engine.checkpoints import read_weights
 from adefs_d2.engine.hooks import catching_sigterm
 from adefs_d2.engine.run_folder import FINAL, claim_run_folder, console_logging
 from adefs_d2.engine.trainer import Trainer
+from adefs_d2.engine.weights import suited_to_weights
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.trunks import is_own_trunk
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +46,9 @@ def plan_stages(cfg: CfgNode, place: Callable[[CfgNode], Path]) -> list[CfgNode]
 
 
 def train(cfg: CfgNode, *, resume: bool = False) -> None:
-    """The last stage trains in OUTPUT_DIR, and earlier ones in its `stages` folder."""
+    """Train the config. The last stage is in OUTPUT_DIR, and earlier ones in its `stages`."""
+    if cfg.MODEL.WEIGHTS and not is_own_trunk(cfg.MODEL.BACKBONE.NAME):
+        cfg = suited_to_weights(cfg, read_weights(cfg.MODEL.WEIGHTS))
     output = Path(cfg.OUTPUT_DIR)
 
     def place(stage: CfgNode) -> Path:
@@ -53,7 +58,7 @@ def train(cfg: CfgNode, *, resume: bool = False) -> None:
         return output / "stages" / f"{len(sources)}_{sources[-1] if sources else 'classification'}"
 
     with catching_sigterm() as asked_to_stop, console_logging():
-        benchmark, stages = open_benchmark(cfg), plan_stages(cfg, place)
+        benchmark, stages = open_training_set(cfg), plan_stages(cfg, place)
         if len(stages) > 1:
             check_trainable(cfg, benchmark)
         with claim_run_folder(cfg, benchmark, resume=resume):

@@ -1,52 +1,82 @@
-"""What happens between steps: validation, checkpoints and logging."""
+"""What happens between steps: checkpoints, validation and logging."""
 
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import Event, current_thread, main_thread
 
+from detectron2.engine import HookBase
 from detectron2.utils.events import EventWriter
 
-from adefs_d2.benchmark.folder import Benchmark
+from adefs_d2.common.errors import UserError
+from adefs_d2.engine.progress import log_validation
 from adefs_d2.engine.run_folder import BEST, LAST
-from adefs_d2.engine.validation import validate
-from adefs_d2.fewshot.hook import PeriodicHook
 
 logger = logging.getLogger(__name__)
+Evaluation = Callable[[], Mapping[str, float]]
 
 
-class BaseValidationHook(PeriodicHook):
-    def __init__(self, benchmark: Benchmark, period: int) -> None:
-        super().__init__(period)
-        self.benchmark = benchmark
+class PeriodicHook(HookBase):
+    """Acts after every `period` steps, and after the last."""
 
-    def act(self) -> None:
-        for name, value in validate(self.trainer.model, self.benchmark).items():
-            self.trainer.storage.put_scalar(f"base_val/{name}", value, smoothing_hint=False)
+    def __init__(self, period: int) -> None:
+        self.period = period
 
+    def is_due(self) -> bool:
+        done = self.trainer.iter + 1
+        return done == self.trainer.max_iter or bool(self.period and done % self.period == 0)
 
-class BestCheckpointHook(PeriodicHook):
-    """Follows the hooks that validate, and keeps the weights with the best `metric`."""
-
-    def __init__(self, metric: str, period: int) -> None:
-        super().__init__(period)
-        self.metric = metric
+    def after_step(self) -> None:
+        if self.is_due():
+            self.act()
 
     def act(self) -> None:
-        trainer = self.trainer
-        latest = trainer.storage.latest()
-        figures = {name: value for name, (value, _) in latest.items() if "_val/" in name}
-        if shown := [f"{name} {v:.1f}" for name, v in figures.items() if "shot_top5" not in name]:
-            logger.info("After %d steps: %s", trainer.iter + 1, ", ".join(shown))
-        # With nothing to validate on, the latest weights count as the best.
-        score = figures.get(self.metric, trainer.iter)
-        if score > trainer.best_score:
+        raise NotImplementedError
+
+
+class ValidationHook(PeriodicHook):
+    """Logs the evaluations' figures, and keeps the weights with the best `metric`.
+
+    An evaluation cannot cost the run: the run is saved first, and goes on if one fails.
+    """
+
+    def __init__(self, evaluations: Sequence[Evaluation], metric: str, period: int) -> None:
+        super().__init__(period)
+        self.evaluations, self.metric = evaluations, metric
+
+    def before_train(self) -> None:
+        if self.trainer.start_iter and self.is_due():  # the stopped run may not have finished this
+            self._validate()
+
+    def act(self) -> None:
+        self.trainer.save(LAST)
+        self._validate()
+
+    def _validate(self) -> None:
+        trainer, done = self.trainer, self.trainer.iter + 1
+        figures: dict[str, float] = {}
+        for evaluation in self.evaluations:
+            try:
+                figures |= evaluation()
+            except Exception as error:
+                reason = error if isinstance(error, UserError) else repr(error)
+                logger.warning(
+                    "An evaluation after %d steps failed, and is left out: %s", done, reason
+                )
+        if figures:
+            trainer.storage.put_scalars(**figures, smoothing_hint=False)
+            log_validation(done, figures, in_full=done == trainer.max_iter)
+        # Until there is a figure to go by, the latest weights count as the best.
+        score = figures.get(self.metric, trainer.best_score)
+        if score > trainer.best_score or trainer.best_score < 0:
             trainer.best_score = float(score)
             trainer.save(BEST)
 
 
 class ResumeCheckpointHook(PeriodicHook):
+    """Saves what --resume needs."""
+
     def act(self) -> None:
         if self.trainer.iter + 1 < self.trainer.max_iter:
             self.trainer.save(LAST)
@@ -58,6 +88,10 @@ class WriterHook(PeriodicHook):
     def __init__(self, writers: list[EventWriter], period: int) -> None:
         super().__init__(period)
         self.writers = writers
+
+    def before_train(self) -> None:
+        if self.trainer.storage.latest():  # a resumed run has just repeated a validation
+            self.act()
 
     def act(self) -> None:
         for writer in self.writers:

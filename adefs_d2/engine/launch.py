@@ -28,6 +28,8 @@ TIMEOUT = timedelta(hours=2)  # the others wait while the main process fits clas
 
 @dataclass(frozen=True)
 class Cluster:
+    """Detectron2's launch flags. `per_machine` counts processes, one for each GPU."""
+
     per_machine: int = 1
     machines: int = 1
     machine_rank: int = 0
@@ -36,21 +38,31 @@ class Cluster:
 
 def launch(job: Callable[..., object], cluster: Cluster, cfg: CfgNode, **options: Any) -> None:
     """Call `job(cfg, **options)` in every process."""
-    work, on_gpu = partial(job, cfg, **options), cfg.MODEL.DEVICE.startswith("cuda")
+    work, device = partial(job, cfg, **options), torch.device(cfg.MODEL.DEVICE)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # torchrun
         per_machine = int(os.environ["LOCAL_WORLD_SIZE"])
         machines, rank = int(os.environ["WORLD_SIZE"]) // per_machine, int(os.environ["RANK"])
         cluster = Cluster(per_machine, machines, rank // per_machine, "env://")
-        _join_and_work(rank % per_machine, work, cluster, on_gpu)
+        _check_device(device, cluster)
+        _join_and_work(rank % per_machine, work, cluster, device)
     elif cluster.per_machine * cluster.machines == 1:
         work()
     else:
-        _spawn(work, cluster, on_gpu)
+        _check_device(device, cluster)
+        _spawn(work, cluster, device)
 
 
-def _spawn(work: Callable[[], object], cluster: Cluster, on_gpu: bool) -> None:
-    if on_gpu and cluster.per_machine > torch.cuda.device_count():
+def _check_device(device: torch.device, cluster: Cluster) -> None:
+    if device.index is not None and cluster.per_machine > 1:
+        raise UserError(
+            f"MODEL.DEVICE {device} would put {cluster.per_machine} processes on one GPU. Set it "
+            "to cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if device.type == "cuda" and cluster.per_machine > torch.cuda.device_count():
         raise UserError(f"--num-gpus: this machine has {torch.cuda.device_count()} GPUs.")
+
+
+def _spawn(work: Callable[[], object], cluster: Cluster, device: torch.device) -> None:
     if cluster.machine_rank >= cluster.machines:
         raise UserError("--machine-rank must be below --num-machines.")
     if cluster.url == "auto":
@@ -59,7 +71,7 @@ def _spawn(work: Callable[[], object], cluster: Cluster, on_gpu: bool) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             cluster = Cluster(cluster.per_machine, url=f"tcp://127.0.0.1:{probe.getsockname()[1]}")
     errors = multiprocessing.get_context("spawn").SimpleQueue()
-    arguments = (work, cluster, on_gpu, list(loaded_plugins), errors)
+    arguments = (work, cluster, device, list(loaded_plugins), errors)
     children = multiprocessing.spawn(_child, arguments, cluster.per_machine, join=False)
     assert children is not None
 
@@ -83,25 +95,25 @@ def _child(
     local_rank: int,
     work: Callable[[], object],
     cluster: Cluster,
-    on_gpu: bool,
+    device: torch.device,
     plugins: list[Path],
     errors: Any,
 ) -> None:
     torch.set_num_threads(max(1, torch.get_num_threads() // cluster.per_machine))
     try:
         load_plugins(plugins)
-        _join_and_work(local_rank, work, cluster, on_gpu)
+        _join_and_work(local_rank, work, cluster, device)
     except UserError as error:
         errors.put(str(error))
         sys.exit(2)
 
 
 def _join_and_work(
-    local_rank: int, work: Callable[[], object], cluster: Cluster, on_gpu: bool
+    local_rank: int, work: Callable[[], object], cluster: Cluster, device: torch.device
 ) -> None:
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # in Detectron2's all_gather
-    if on_gpu:
-        torch.cuda.set_device(local_rank)
+    if on_gpu := device.type == "cuda":
+        torch.cuda.set_device(device.index or local_rank)
     distributed.init_process_group(
         "nccl" if on_gpu else "gloo",
         cluster.url,
@@ -109,8 +121,6 @@ def _join_and_work(
         world_size=cluster.machines * cluster.per_machine,
         rank=cluster.machine_rank * cluster.per_machine + local_rank,
     )
-    # Detectron2's 0.6 tag has no function for this; its main branch reads the same name.
-    comm._LOCAL_PROCESS_GROUP = distributed.new_subgroups(cluster.per_machine)[0]
     work()
     comm.synchronize()
     distributed.destroy_process_group()

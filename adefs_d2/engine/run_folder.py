@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from tqdm import tqdm
 
 from adefs_d2 import __version__
 from adefs_d2.benchmark.folder import Benchmark
@@ -28,10 +29,12 @@ from adefs_d2.engine.weights import differences
 from adefs_d2.evaluation.results import RESULTS
 
 FINAL, BEST, LAST = "model_final.pth", "model_best.pth", "model_last.pth"
+LOSS_LOGGER = "detectron2.utils.events"
 # These cannot change the trained weights, so they may differ when a run resumes.
 FREE_KEYS = (
     *LOCAL_KEYS,
     "DATASETS.ROOT",
+    "DATASETS.TEST",
     "DATALOADER.NUM_WORKERS",
     "MODEL.COMPILE",
     "SOLVER.CHECKPOINT_PERIOD",
@@ -42,11 +45,13 @@ FREE_KEYS = (
 
 
 def training_settings(cfg: CfgNode) -> dict[str, Any]:
+    """The settings that decide the trained weights."""
     return {key: value for key, value in settings_of(cfg).items() if not key.startswith(FREE_KEYS)}
 
 
 @contextmanager
 def claim_run_folder(cfg: CfgNode, benchmark: Benchmark, *, resume: bool) -> Iterator[None]:
+    """Lock OUTPUT_DIR, check that it is new or holds this same run, and log into it."""
     folder = Path(cfg.OUTPUT_DIR)
     with ExitStack() as stack:
         if comm.is_main_process():
@@ -54,7 +59,7 @@ def claim_run_folder(cfg: CfgNode, benchmark: Benchmark, *, resume: bool) -> Ite
             remove_partial_writes(folder)
             _check_and_record(cfg, benchmark, folder, resume)
             stack.enter_context(
-                _logging_to(logging.FileHandler(folder / "log.txt", encoding="utf-8"))
+                _logging_to(logging.FileHandler(folder / "log.txt", encoding="utf-8"), LOSS_LOGGER)
             )
         comm.synchronize()
         yield
@@ -104,9 +109,9 @@ def _commit() -> str | None:
 
 
 @contextmanager
-def _logging_to(handler: logging.Handler) -> Iterator[None]:
+def _logging_to(handler: logging.Handler, *more_names: str) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S"))
-    loggers = [logging.getLogger(name) for name in ("adefs_d2.engine", "detectron2.utils.events")]
+    loggers = [logging.getLogger(name) for name in ("adefs_d2.engine", *more_names)]
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
@@ -119,9 +124,14 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
         handler.close()
 
 
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), sys.stdout)
+        sys.stdout.flush()
+
+
 @contextmanager
 def console_logging() -> Iterator[None]:
-    with _logging_to(
-        logging.StreamHandler(sys.stdout) if comm.is_main_process() else logging.NullHandler()
-    ):
+    """Print the engine's messages, in the main process."""
+    with _logging_to(_AboveProgressBar() if comm.is_main_process() else logging.NullHandler()):
         yield

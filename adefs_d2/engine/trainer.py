@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from contextlib import closing
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -25,23 +26,27 @@ from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.seeds import derive_seed, generator
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.data.batch import Batch
+from adefs_d2.data.catalog import open_benchmark, open_validation_set
 from adefs_d2.data.datasets import RegionDataset
 from adefs_d2.data.label_space import make_label_space, training_regions
 from adefs_d2.data.loaders import Loader, training_loader
-from adefs_d2.data.mapper import RegionMapper
+from adefs_d2.data.registered import REGISTERED
 from adefs_d2.data.samplers import Episodes, Sampler, shuffled_batches
-from adefs_d2.engine.checkpoints import read_checkpoint, save_checkpoint
+from adefs_d2.engine.checkpoints import Checkpoint, read_weights, save_checkpoint
 from adefs_d2.engine.hooks import (
-    BaseValidationHook,
-    BestCheckpointHook,
+    Evaluation,
     ResumeCheckpointHook,
+    ValidationHook,
     WriterHook,
 )
-from adefs_d2.engine.provenance import first_provenance
+from adefs_d2.engine.progress import ProgressWriter
+from adefs_d2.engine.provenance import Provenance, first_provenance
 from adefs_d2.engine.run_folder import FINAL, LAST
-from adefs_d2.engine.solver import build_optimizer, build_schedule
+from adefs_d2.engine.solver import build_optimizer, build_schedule, load_optimizer_state
+from adefs_d2.engine.trunk_weights import TrunkWeights
+from adefs_d2.engine.validation import validate
 from adefs_d2.engine.weights import load_weights
-from adefs_d2.fewshot.hook import FewShotHook
+from adefs_d2.fewshot.hook import novel_val_figures
 from adefs_d2.modeling import RegionClassifier
 
 logger = logging.getLogger(__name__)
@@ -50,7 +55,10 @@ COMPILED_PADDING = 128  # pixels; few input shapes mean few compilations
 
 
 class Trainer(TrainerBase):
-    """Continues from `model_last.pth` in OUTPUT_DIR, if that exists."""
+    """Trains on `benchmark`'s base-train regions, from `model_last.pth` in OUTPUT_DIR if it exists.
+
+    Unlike `DefaultTrainer`, it resumes bit for bit, and its step never waits for the device.
+    """
 
     def __init__(self, cfg: CfgNode, benchmark: Benchmark) -> None:
         super().__init__()
@@ -64,15 +72,19 @@ class Trainer(TrainerBase):
         self.sampler = self._build_sampler()
         steps_per_epoch = math.ceil(len(self.dataset) / len(self.sampler(0)))
         self.max_iter = cfg.SOLVER.MAX_ITER or math.ceil(cfg.SOLVER.EPOCHS * steps_per_epoch)
-        self.learning_rate = build_schedule(cfg, self.max_iter)
+        self.validation_set = open_validation_set(cfg, benchmark)
+        self.novel_set = benchmark
+        if cfg.DATASETS.ROOT and benchmark.info.dataset == REGISTERED:
+            self.novel_set = open_benchmark(cfg)
 
         torch.manual_seed(derive_seed(cfg.SEED, "weights"))
         self.model = RegionClassifier(cfg, labels)
-        self.optimizer = build_optimizer(self.model)
+        self.optimizer = build_optimizer(cfg, self.model)
         device = self.model.device
         self.scaler = torch.GradScaler(device.type, enabled=self.model.precision == torch.float16)
         self.best_score = -1.0
         self._load()
+        self.learning_rate = build_schedule(cfg, self.max_iter, continues=self.continues)
         if cfg.MODEL.COMPILE and not self.model.frozen:
             self.model.backbone.compile()
         device_ids = [device] if device.type == "cuda" else None
@@ -96,59 +108,72 @@ class Trainer(TrainerBase):
         return lambda step: source.draw(size, generator(cfg.SEED, "episodes", step)).ravel()
 
     def _load(self) -> None:
-        settings, provenance = self.cfg.MODEL, first_provenance(self.cfg)
+        settings, resuming = self.cfg.MODEL, (self.folder / LAST).exists()
+        path = self.folder / LAST if resuming else settings.WEIGHTS
         # Only the main process need see the folder: machines may not share a disk.
-        path = self.folder / LAST if (self.folder / LAST).exists() else settings.WEIGHTS
-        checkpoint = read_checkpoint(path) if path and comm.is_main_process() else None
-        checkpoint = comm.all_gather(checkpoint)[0]
-        if checkpoint:
-            resuming = checkpoint.path == self.folder / LAST
-            load_weights(
-                self.model, checkpoint, trunk_only=settings.LOAD_TRUNK_ONLY and not resuming
-            )
-            provenance = checkpoint.provenance
-            provenance.check_unseen(self.benchmark, checkpoint.path)
+        weights = read_weights(path) if path and comm.is_main_process() else None
+        weights, resuming = comm.all_gather((weights, resuming))[0]
+        self.inherited, self.continues = first_provenance(self.cfg), False
+        if isinstance(weights, TrunkWeights):
+            weights.load_into(self.model.backbone)
+            self.inherited = Provenance(pretrained=True)
+        elif weights:
+            trunk_only = settings.LOAD_TRUNK_ONLY and not resuming
+            load_weights(self.cfg, self.model, weights, trunk_only=trunk_only)
+            self.inherited, self.continues = weights.provenance, True
+            self.inherited.check_unseen(self.novel_set, weights.path)
             if resuming:
-                state = checkpoint.content["trainer"]
-                self.optimizer.load_state_dict(state["optimizer"])
-                if state["scaler"]:
-                    self.scaler.load_state_dict(state["scaler"])
-                self.start_iter, self.best_score = state["steps_done"], state["best_score"]
-        self.provenance = provenance.including(self.model.labels)
+                self._resume(weights)
+        if self.novel_set is not self.benchmark:
+            self.provenance.check_unseen(self.novel_set, "A model of DATASETS.TRAIN")
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        state = checkpoint.content["trainer"]
+        load_optimizer_state(self.optimizer, state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+        self.start_iter, self.best_score = state["steps_done"], state["best_score"]
+        self.continues = state.get("continues", bool(self.cfg.MODEL.WEIGHTS))
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        """What the weights will have seen."""
+        keys = self.benchmark.region_keys[self.dataset.regions]
+        return self.inherited.including(self.model.labels, keys)
 
     @property
     def padding(self) -> int:
         """Batches are padded to a multiple of this many pixels."""
-        multiple = self.model.backbone.size_divisibility
+        multiple = self.model.size_divisibility
         if self.cfg.MODEL.COMPILE and self.cfg.INPUT.VIEW == "image" and not self.model.frozen:
             return multiple * math.ceil(COMPILED_PADDING / multiple)
         return multiple
 
     def build_loader(self) -> Loader:
-        model = self.model
-        mapper = RegionMapper(
-            self.cfg, training=True, targets=model.target_makers(), cache=model.cache
-        )
+        """The batches of the steps that remain."""
+        mapper = self.model.mapper(training=True, targets=self.model.target_makers())
         steps = range(self.start_iter, self.max_iter)
         return training_loader(self.cfg, self.dataset, mapper, self.sampler, steps, self.padding)
 
     def build_hooks(self) -> list[HookBase]:
+        """Checkpoints, validation, and in the main process the writers."""
         cfg, period = self.cfg, self.cfg.TEST.EVAL_PERIOD
-        hooks: list[HookBase] = []
+        evaluations: list[Evaluation] = []
+        metric = "base_val/top1"
         if is_episodic(cfg):
             metric = f"novel_val/{cfg.EPISODES.HEAD}_{cfg.FEWSHOT.SHOTS[0]}shot_top1"
-        else:
-            metric = "base_val/top1"
-            hooks.append(BaseValidationHook(self.benchmark, period))
+        elif self.validation_set:
+            evaluations.append(partial(self._base_val_figures, self.validation_set))
         if cfg.FEWSHOT.HOOK:
-            hooks.append(FewShotHook(self.model, self.benchmark, period))
-        hooks += [
-            BestCheckpointHook(metric, period),
+            evaluations.append(partial(novel_val_figures, cfg, self.model, self.novel_set))
+        hooks: list[HookBase] = [
             ResumeCheckpointHook(cfg.SOLVER.CHECKPOINT_PERIOD),
+            ValidationHook(evaluations, metric, period),
         ]
         if comm.is_main_process():
             PathManager.set_logging(False)  # or iopath prints a traceback about its telemetry
             writers = [
+                ProgressWriter(self.start_iter, self.max_iter),
                 CommonMetricPrinter(self.max_iter),
                 JSONWriter(str(self.folder / "metrics.json")),
                 TensorboardXWriter(str(self.folder)),
@@ -156,17 +181,24 @@ class Trainer(TrainerBase):
             hooks.append(WriterHook(writers, math.gcd(LOG_PERIOD, period)))
         return hooks
 
+    def _base_val_figures(self, benchmark: Benchmark) -> dict[str, float]:
+        figures = validate(
+            self.cfg, self.model, benchmark, self.inherited.unseen_validation(benchmark)
+        )
+        return {f"base_val/{name}": value for name, value in figures.items()}
+
     def train(self, asked_to_stop: Event) -> bool:
         """Whether the stage finished. If asked to stop, it saves first."""
         self.register_hooks(self.build_hooks())
+        self.iter = max(self.start_iter - 1, 0)  # the last step that is done
         # Reading a loss makes the host wait for the device and the processes for each other.
         check_period = 1 if self.model.device.type == "cpu" else LOG_PERIOD
         with (
-            EventStorage(self.start_iter) as self.storage,
+            EventStorage(self.iter) as self.storage,
             closing(iter(self.build_loader())) as self.batches,  # type: ignore[type-var]
         ):
-            self.before_train()
             try:
+                self.before_train()
                 for step in range(self.start_iter, self.max_iter):
                     self.iter = step
                     self.before_step()
@@ -230,8 +262,9 @@ class Trainer(TrainerBase):
             self.storage.put_scalars(total_loss=sum(means.values()), **means)
 
     def save(self, name: str) -> None:
+        """Write a checkpoint into OUTPUT_DIR, unless its weights are not finite."""
         self.check_losses()
-        if not all(bool(tensor.isfinite().all()) for tensor in self.model.state_dict().values()):
+        if not torch.stack([t.isfinite().all() for t in self.model.state_dict().values()]).all():
             raise UserError(
                 f"The weights are not finite after step {self.iter}. Lower SOLVER.BASE_LR."
             )
@@ -240,6 +273,7 @@ class Trainer(TrainerBase):
             "scaler": self.scaler.state_dict(),
             "steps_done": self.iter + 1,
             "best_score": self.best_score,
+            "continues": self.continues,
         }
         if comm.is_main_process():
             extra: dict[str, Any] = {"trainer": state} if name == LAST else {}
@@ -249,5 +283,5 @@ class Trainer(TrainerBase):
                 for key, (value, step) in self.storage.latest().items()
                 if key.startswith("base_val/") and step == self.iter
             }
-            save_checkpoint(self.folder / name, self.model, self.provenance, **extra)
+            save_checkpoint(self.folder / name, self.cfg, self.model, self.provenance, **extra)
         comm.synchronize()

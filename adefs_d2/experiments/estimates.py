@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from adefs_d2.evaluation.metrics import mean_and_interval
 from adefs_d2.evaluation.results import ResultRow
-from adefs_d2.fewshot.metrics import mean_and_interval
 
 
 @dataclass(frozen=True)

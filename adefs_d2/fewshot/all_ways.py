@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from adefs_d2.evaluation.metrics import accuracies, summarise_trials
 from adefs_d2.fewshot.classifiers import Classifier
 from adefs_d2.fewshot.draws import Draws
 from adefs_d2.fewshot.embeddings import Embeddings
-from adefs_d2.fewshot.metrics import accuracies, summarise_trials
 
 PROTOCOLS = ("paper", "disjoint")
 SELECTION_TRIALS, CONFUSIONS_KEPT = 5, 10

@@ -3,14 +3,15 @@
 import numpy as np
 import torch
 
-from adefs_d2.fewshot.evaluation import FewShotEvaluation, Row
+from adefs_d2.evaluation.results import PredictedAttributes
+from adefs_d2.fewshot.evaluation import FewShotEvaluation
 from adefs_d2.modeling.supervision.attributes import Attributes
 
 ATTRIBUTE_EXAMPLES = 8
 
 
 @torch.no_grad()
-def predicted_attributes(evaluation: FewShotEvaluation, split: str) -> list[Row]:
+def predicted_attributes(evaluation: FewShotEvaluation, split: str) -> list[PredictedAttributes]:
     """The likeliest attributes of the largest region of a few novel classes (Figure 5)."""
     head, benchmark = evaluation.model.all_sources.get("attributes"), evaluation.benchmark
     if not isinstance(head, Attributes):
@@ -25,5 +26,5 @@ def predicted_attributes(evaluation: FewShotEvaluation, split: str) -> list[Row]
         guesses = {
             names[n]: round(p, 3) for n, p in zip(best.tolist(), chances.tolist(), strict=True)
         }
-        examples.append({"region_id": annotations[row].id, "attributes": guesses})
+        examples.append(PredictedAttributes(annotations[row].id, guesses))
     return examples

@@ -10,10 +10,13 @@ from torch import Tensor
 from adefs_d2.modeling.products import inner_products
 
 MAX_SHARED_ROWS = 16_000  # their products take 1 GB
+MIN_SPREAD = 1e-3  # of variance in the mean square; below it, centring leaves mostly rounding error
 
 
 @dataclass
 class Embeddings:
+    """The features of N regions, as queries and as support examples."""
+
     regions: np.ndarray  # positions in the benchmark, one for each row
     query: Tensor  # (N, D)
     support: Tensor  # `query` itself, unless labelled examples are embedded differently
@@ -41,10 +44,11 @@ class Embeddings:
         return products
 
     @cached_property
-    def spread(self) -> float:
-        """The rows' variance as a share of their mean square: near 0 if they are all alike."""
+    def has_precise_products(self) -> bool:
+        """Whether the inner products fit in single precision, also once they are centred."""
         mean_square = self.query_squares.mean()
-        return float(1 - self.query.mean(dim=0).square().sum() / mean_square) if mean_square else 0
+        spread = 1 - self.query.mean(dim=0).square().sum() / mean_square
+        return bool((spread >= MIN_SPREAD) & (mean_square > 1e-12) & (mean_square < 1e24))
 
     def worth_sharing(self, support_rows: int) -> bool:
         """Whether all products cost less than those of this many support rows, draw by draw."""

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from adefs_d2.evaluation.metrics import top_hits
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.modeling.metric_heads import ProductHead, RelationHead
-from adefs_d2.modeling.roi_heads import top_hits
 
 VALUES_AT_ONCE = 2_000_000  # keeps a batch of episodes near the processor's cache
 Scorer = Callable[[Tensor, Tensor], Tensor]  # from rows (E, ways, shots) and (E, Q) to scores

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import torch
+from detectron2.config import CfgNode
 
 from adefs_d2.benchmark.folder import SUBSETS, Benchmark
 from adefs_d2.common.files import sha256
 from adefs_d2.common.seeds import generator
 from adefs_d2.data.label_space import limit_per_class
 from adefs_d2.data.samplers import Episodes
+from adefs_d2.evaluation.metrics import summarise_trials
+from adefs_d2.evaluation.results import ResultRow, SupportDraws
 from adefs_d2.fewshot.all_ways import choose_penalty, evaluate_draws
 from adefs_d2.fewshot.classifiers import CLASSIFIERS, Classifier
 from adefs_d2.fewshot.draws import Draws, draw_supports
@@ -17,33 +21,33 @@ from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.fewshot.episodes import score_episodes
 from adefs_d2.fewshot.extraction import extract, frozen
 from adefs_d2.fewshot.long_tail import evaluate_all_classes
-from adefs_d2.fewshot.metrics import summarise_trials
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
 from adefs_d2.modeling.metric_heads import PrototypicalHead
-
-Row = dict[str, Any]
 
 
 class FewShotEvaluation:
     """Extracts a subset's features when first needed. Every process must make the same calls."""
 
-    def __init__(self, model: RegionClassifier, benchmark: Benchmark) -> None:
-        self.model, self.benchmark, self.settings = model, benchmark, model.cfg.FEWSHOT
-        self.uses_attributes = getattr(model.roi_heads, "uses_attributes", False)
-        self.saved_draws: list[Row] = []
+    def __init__(self, cfg: CfgNode, model: RegionClassifier, benchmark: Benchmark) -> None:
+        self.cfg, self.model, self.benchmark, self.settings = cfg, model, benchmark, cfg.FEWSHOT
+        self.uses_attributes = model.roi_heads.uses_attributes
+        self.saved_draws: list[SupportDraws] = []
+        self.notes: list[str] = []  # why rows are missing
         self._embeddings: dict[str, Embeddings] = {}
         self._classifiers: dict[tuple[str, int | None], Classifier] = {}
 
     def embeddings(self, subset: str) -> Embeddings:
+        """The features of one of the benchmark's subsets."""
         if subset not in self._embeddings:
             limit = self.settings.BASE_PER_CLASS if subset == "base_train" else 0
             regions = self.benchmark.regions_in(subset)
             regions = limit_per_class(self.benchmark, regions, limit, self.settings.SEED)
-            self._embeddings[subset] = extract(self.model, self.benchmark, regions)
+            self._embeddings[subset] = extract(self.cfg, self.model, self.benchmark, regions)
         return self._embeddings[subset]
 
     def draws(self, split: str, shots: int) -> Draws:
+        """The support sets of a novel split."""
         regions = self.benchmark.regions_in(split)
         return draw_supports(
             self.benchmark, regions, shots, self.settings.TRIALS, self.settings.SEED
@@ -70,9 +74,9 @@ class FewShotEvaluation:
             return kind(choose_penalty(kind, self.embeddings("novel_val"), validation))
         return kind()
 
-    def rows(self, split: str, episodes: int) -> list[Row]:
+    def rows(self, split: str, episodes: int) -> list[ResultRow]:
         """Results for one novel split, with this many episodes beside the all-ways protocols."""
-        rows: list[Row] = []
+        rows: list[ResultRow] = []
         if len(self.benchmark.regions_in(split)):
             with frozen(self.model):
                 for shots in self.settings.SHOTS:
@@ -80,8 +84,10 @@ class FewShotEvaluation:
                     rows += self._episode_rows(split, shots, episodes) if episodes else []
         return rows
 
-    def _row(self, split: str, protocol: str, classifier: str, ways: int, shots: int) -> Row:
-        return {
+    def _row(
+        self, split: str, protocol: str, classifier: str, ways: int, shots: int, **figures: Any
+    ) -> ResultRow:
+        facts = {
             "split": split,
             "protocol": protocol,
             "classifier": classifier,
@@ -90,32 +96,40 @@ class FewShotEvaluation:
             "seed": self.settings.SEED,
             "novel_attributes": self.uses_attributes,
         }
+        return msgspec.convert(facts | figures, ResultRow)
 
     def _left_out(self, split: str, kept: set[int]) -> list[str]:
         classes = enumerate(self.benchmark.categories)
         return [item.name for index, item in classes if item.split == split and index not in kept]
 
-    def _all_ways_rows(self, split: str, shots: int) -> Iterator[Row]:
+    def _all_ways_rows(self, split: str, shots: int) -> Iterator[ResultRow]:
         draws = self.draws(split, shots)
         if len(draws.categories) < 2:
+            self.notes.append(
+                f"There are no {shots}-shot rows for {split}: fewer than two of its classes have "
+                f"more than {shots} regions. Lower FEWSHOT.SHOTS, or raise build's --novel-min."
+            )
             return
         support_ids = draws.region_ids[draws.support].tolist()
-        self.saved_draws.append(
-            {"draws": draws.key, "class_ids": draws.class_ids, "support_region_ids": support_ids}
-        )
+        self.saved_draws.append(SupportDraws(draws.key, draws.class_ids, support_ids))
         for name in self.settings.CLASSIFIERS:
             classifier = self.classifier(name, shots)
             by_protocol = evaluate_draws(classifier, self.embeddings(split), draws)
             for protocol, figures in by_protocol.items():
-                yield self._row(split, protocol, name, len(draws.class_ids), shots) | {
-                    "penalty": classifier.penalty,
-                    "draws": draws.key,
-                    "left_out": self._left_out(split, set(draws.categories)),
+                yield self._row(
+                    split,
+                    protocol,
+                    name,
+                    len(draws.class_ids),
+                    shots,
+                    penalty=classifier.penalty,
+                    draws=draws.key,
+                    left_out=self._left_out(split, set(draws.categories)),
                     **figures,
-                }
+                )
 
-    def _episode_rows(self, split: str, shots: int, count: int) -> Iterator[Row]:
-        settings, heads = self.model.cfg.EPISODES, self.model.roi_heads
+    def _episode_rows(self, split: str, shots: int, count: int) -> Iterator[ResultRow]:
+        settings, heads = self.cfg.EPISODES, self.model.roi_heads
         rows = self.benchmark.regions[self.benchmark.regions_in(split)]
         sampler = Episodes(rows["category"], settings.WAYS, shots + settings.QUERIES, split)
         episodes = sampler.draw(count, generator(self.settings.SEED, "episodes", split))
@@ -131,24 +145,35 @@ class FewShotEvaluation:
             self_guided = Embeddings(embeddings.regions, embeddings.query, embeddings.query)
             variants[f"{name}_no_attributes"] = self_guided
         for label, variant in variants.items():
-            yield self._row(split, "episodes", label, settings.WAYS, shots) | {
-                "novel_attributes": self.uses_attributes and variant is embeddings,
-                "queries": settings.QUERIES,
-                "draws": sha256(rows["id"][episodes].tobytes())[:16],
-                "left_out": self._left_out(split, kept),
+            yield self._row(
+                split,
+                "episodes",
+                label,
+                settings.WAYS,
+                shots,
+                novel_attributes=self.uses_attributes and variant is embeddings,
+                queries=settings.QUERIES,
+                draws=sha256(rows["id"][episodes].tobytes())[:16],
+                left_out=self._left_out(split, kept),
                 **summarise_trials(score_episodes(head, variant, episodes, shots)),
-            }
+            )
 
-    def all_classes_row(self) -> Row:
+    def all_classes_row(self) -> ResultRow:
+        """The long-tail protocol of the paper's Table 4."""
         settings, shots = self.settings, max(self.settings.SHOTS)
         subsets = {s: self.embeddings(s) for s in SUBSETS if len(self.benchmark.regions_in(s))}
         draws = {split: self.draws(split, shots) for split in subsets if "novel" in split}
         classes, figures = evaluate_all_classes(
             self.benchmark, subsets, draws, settings.LEARNING_STEPS, settings.SEED
         )
-        return self._row("all", "all_classes", "linear", len(classes), shots) | {
-            "novel_attributes": False,
-            "draws": sha256("".join(item.key for item in draws.values()).encode())[:16],
-            "left_out": [name for split in draws for name in self._left_out(split, set(classes))],
+        return self._row(
+            "all",
+            "all_classes",
+            "linear",
+            len(classes),
+            shots,
+            novel_attributes=False,
+            draws=sha256("".join(item.key for item in draws.values()).encode())[:16],
+            left_out=[name for split in draws for name in self._left_out(split, set(classes))],
             **figures,
-        }
+        )

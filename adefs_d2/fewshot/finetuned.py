@@ -4,20 +4,25 @@ from typing import Any
 
 import torch
 
-from adefs_d2.fewshot.classifiers.span import LinearScorer
-from adefs_d2.fewshot.evaluation import FewShotEvaluation, Row
+from adefs_d2.data.catalog import classes_of
+from adefs_d2.evaluation.results import ResultRow
+from adefs_d2.fewshot.evaluation import FewShotEvaluation
+from adefs_d2.modeling.query_head import LinearScorer
 
 
-def finetuned_classifier(evaluation: FewShotEvaluation, rows: list[Row]) -> dict[str, Any] | None:
+def finetuned_classifier(
+    evaluation: FewShotEvaluation, rows: list[ResultRow]
+) -> dict[str, Any] | None:
     """The first linear classifier, fitted on the first draw of the last split at the most shots."""
-    fitted = [row for row in rows if row["protocol"] == "paper"]
+    fitted = [row for row in rows if row.protocol == "paper"]
     if not fitted:
         return None
-    split = fitted[-1]["split"]
-    shots = max(row["shots"] for row in fitted if row["split"] == split)
+    split = fitted[-1].split
+    shots = max(row.shots for row in fitted if row.split == split)
     draws, embeddings = evaluation.draws(split, shots), evaluation.embeddings(split)
     labels = torch.from_numpy(draws.support_labels).to(embeddings.query.device)
     classes = [evaluation.benchmark.categories[index] for index in draws.categories]
+    of_split = classes_of(evaluation.benchmark, split)
     for name in evaluation.settings.CLASSIFIERS:
         scorer = evaluation.classifier(name, shots).fit(
             embeddings.support[draws.support[0]], labels
@@ -27,6 +32,8 @@ def finetuned_classifier(evaluation: FewShotEvaluation, rows: list[Row]) -> dict
                 "classifier": name,
                 "class_ids": draws.class_ids,
                 "class_names": [item.name for item in classes],
+                "split_names": [item.name for item in of_split],
+                "places": [of_split.index(item) for item in classes],
                 "support_region_ids": draws.region_ids[draws.support[0]].tolist(),
                 "state": scorer.cpu().state_dict(),
             }

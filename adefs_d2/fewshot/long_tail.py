@@ -10,11 +10,10 @@ from torch.nn import functional as F
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.seeds import generator
-from adefs_d2.fewshot.classifiers.span import LinearScorer
+from adefs_d2.evaluation.metrics import accuracies, summarise_trials, top_hits
 from adefs_d2.fewshot.draws import Draws
 from adefs_d2.fewshot.embeddings import Embeddings
-from adefs_d2.fewshot.metrics import accuracies, summarise_trials
-from adefs_d2.modeling.roi_heads import top_hits
+from adefs_d2.modeling.query_head import LinearScorer, unit
 
 BATCH_SIZE, MAX_TRIALS = 256, 3
 LEARNING_RATE = 8.0  # with hundreds of classes the loss is flat, and less does not converge
@@ -55,7 +54,7 @@ def fit_balanced(
     chances = 1 / torch.bincount(labels)[labels].double()
     chances /= chances.sum()
     centre = chances.float() @ features
-    units = F.normalize(features - centre, dim=1)
+    units = unit(features - centre)
     weight = features.new_zeros(int(labels.max()) + 1, features.shape[1], requires_grad=True)
     bias = features.new_zeros(len(weight), requires_grad=True)
     optimiser = torch.optim.SGD([weight, bias], lr=LEARNING_RATE, momentum=0.9, weight_decay=1e-4)

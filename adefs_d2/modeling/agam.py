@@ -14,6 +14,8 @@ ALIGNMENT_LOSSES = {
 
 
 class ChannelAttention(nn.Module):
+    """Weighs the channels of a map, from its pooled vectors and any attributes."""
+
     def __init__(self, channels: int, attribute_count: int, pools: tuple[str, ...]) -> None:
         super().__init__()
         self.pools = pools
@@ -31,6 +33,8 @@ class ChannelAttention(nn.Module):
 
 
 class SpatialAttention(nn.Module):
+    """Weighs the cells of a map, from their channels and any attributes."""
+
     def __init__(self, channels: int, attribute_count: int, pools: tuple[str, ...]) -> None:
         super().__init__()
         self.pools = pools
@@ -48,7 +52,10 @@ ATTENTIONS = {"channel": ChannelAttention, "spatial": SpatialAttention}
 
 
 class Agam(nn.Module):
-    """With no attributes it is the control: one self-guided branch for support and query."""
+    """Two branches of attention, built from the keys under MODEL.AGAM.
+
+    With no attributes it is the control: one self-guided branch for support and query.
+    """
 
     def __init__(self, settings: CfgNode, channels: int, attribute_count: int) -> None:
         super().__init__()

@@ -1,139 +1,311 @@
-"""The model: a trunk, heads on its regions, and supervision on its map."""
+"""The model: a backbone, heads on its regions, and supervision on its map."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, build_backbone
+from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, Backbone, build_backbone
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
-from adefs_d2 import __version__
+from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import cache_folder
 from adefs_d2.data.batch import Batch, CachedImage, collate, pad_maps
-from adefs_d2.data.datasets import Record, open_benchmark
-from adefs_d2.data.feature_cache import FeatureCache, store_entry
-from adefs_d2.data.label_space import LabelSpace, make_label_space, training_regions
-from adefs_d2.data.mapper import TargetMaker
-from adefs_d2.modeling.features import Features
-from adefs_d2.modeling.losses import Total, global_means
+from adefs_d2.data.datasets import Record
+from adefs_d2.data.feature_cache import FeatureCache
+from adefs_d2.data.label_space import LabelSpace
+from adefs_d2.data.mapper import RegionMapper, TargetMaker
+from adefs_d2.data.model_inputs import inference_record, training_record
+from adefs_d2.data.stream import process_records
+from adefs_d2.modeling.features import FeatureMaps
+from adefs_d2.modeling.losses import mean_losses
+from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views
 from adefs_d2.modeling.roi_heads import GivenRegionHeads
-from adefs_d2.modeling.supervision.base import Setup, Supervision, build_sources
+from adefs_d2.modeling.supervision.base import Setup, SourceSet, Supervision
 from adefs_d2.modeling.trunks import Trunk
+from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
+from adefs_d2.modeling.vocabulary import LABELS_KEY
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+WINDOWS_AT_ONCE = {"cpu": 8, "cuda": 64}
+CACHE_VERSION = 2  # raise it when the same weights and view would give another map
 
 
 @META_ARCH_REGISTRY.register()
 class RegionClassifier(nn.Module):
+    """Classifies given regions, and says what each supervision source knows about them.
+
+    It takes Detectron2's list of dicts: `image` in INPUT.FORMAT, optional `height`, `width` and
+    `proposals`, and in training `instances`. With no proposals, the whole image is the region.
+
+    In training it returns the losses. Otherwise it returns a dict for each image, at `height` x
+    `width`: `instances`; `sem_seg` and `scene` if those heads are on; and `names`, which lists
+    what each field counts.
+    """
+
     @configurable
-    def __init__(self, *, setup: Setup, backbone: Trunk, roi_heads: GivenRegionHeads) -> None:
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        roi_heads: GivenRegionHeads,
+        sources: SourceSet,
+        normaliser: nn.Module,
+        train_mapper: RegionMapper,
+        test_mapper: RegionMapper,
+        input_format: str = "RGB",
+        device: str = "cpu",
+        precision: str = "auto",
+        frozen: bool = False,
+        cache_place: tuple[Path, float] | None = None,
+    ) -> None:
+        """
+        Args:
+            sources: the supervision sources that work on the map, not on regions.
+            normaliser: from RGB in 0 to 255 to the backbone's input.
+            frozen: whether the backbone stays as it is.
+            cache_place: the folder of a frozen backbone's cached maps, and its limit in bytes.
+        """
         super().__init__()
-        self.cfg, self.labels = setup.cfg, setup.labels
-        self.backbone, self.roi_heads = backbone, roi_heads
-        self.sources = build_sources(setup, on_regions=False)
-        self.frozen = self.cfg.MODEL.BACKBONE.FROZEN
-        self.backbone.requires_grad_(not self.frozen)
-        self.to(self.cfg.MODEL.DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone, self.roi_heads, self.sources = backbone, roi_heads, sources
+        self.normaliser, self.input_format = normaliser, input_format
+        self.train_mapper, self.test_mapper = train_mapper, test_mapper
+        self.precision_name, self.frozen, self.cache_place = precision, frozen, cache_place
+        if frozen:
+            backbone.requires_grad_(False)
+        self.register_state_dict_post_hook(_store_labels)
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.train()
 
     @classmethod
     def from_config(cls, cfg: CfgNode, labels: LabelSpace | None = None) -> dict[str, Any]:
-        if labels is None:  # as Detectron2's build_model calls it
-            benchmark = open_benchmark(cfg)
-            labels = make_label_space(benchmark, training_regions(benchmark, cfg))
-        trunk = build_backbone(cfg)
-        heads = ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME)(cfg, trunk, labels)
-        setup = Setup(cfg, labels, trunk.channels, trunk.stride, heads.feature_size)
-        return {"setup": setup, "backbone": trunk, "roi_heads": heads}
+        """Without `labels`, as Detectron2's `build_model` calls it, `find_classes` gives them."""
+        backbone, settings = build_backbone(cfg), cfg.MODEL.BACKBONE
+        shapes = backbone.output_shape()
+        heads = ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME)(cfg, shapes, labels)
+        probe_backbone(cfg, backbone, heads.in_features)
+        finest = shapes[heads.in_features[0]]
+        setup = Setup(cfg, heads.labels, finest.channels, finest.stride, heads.feature_size)
+        caches = settings.FROZEN and settings.CACHE and isinstance(backbone, Trunk)
+        folder = Path(settings.CACHE_DIR) if settings.CACHE_DIR else cache_folder() / "features"
+        return {
+            "backbone": backbone,
+            "roi_heads": heads,
+            "sources": SourceSet.from_setup(setup, on_regions=False),
+            "normaliser": nn.Identity() if isinstance(backbone, Trunk) else Normaliser(cfg),
+            "train_mapper": RegionMapper.from_config(cfg, training=True),
+            "test_mapper": RegionMapper.from_config(cfg, training=False),
+            "input_format": cfg.INPUT.FORMAT,
+            "device": cfg.MODEL.DEVICE,
+            "precision": cfg.MODEL.PRECISION,
+            "frozen": settings.FROZEN,
+            "cache_place": (folder, 1e9 * settings.CACHE_LIMIT_GB) if caches else None,
+        }
 
     @property
     def device(self) -> torch.device:
-        return self.backbone.mean.device
+        return next(self.parameters()).device
+
+    @property
+    def labels(self) -> LabelSpace:
+        """The base classes, and the vocabularies of the other heads."""
+        return self.roi_heads.labels
+
+    @property
+    def size_divisibility(self) -> int:
+        """Images are padded to a multiple of this many pixels."""
+        return max(1, self.backbone.size_divisibility)
 
     @property
     def all_sources(self) -> dict[str, Supervision]:
-        both = [*self.roi_heads.sources.values(), *self.sources.values()]
-        return {source.name: source for source in both if isinstance(source, Supervision)}
+        return self.roi_heads.sources.by_name() | self.sources.by_name()
 
-    def target_makers(self) -> dict[str, TargetMaker]:
-        makers = {name: source.weighted_targets for name, source in self.all_sources.items()}
-        return {**makers, **self.roi_heads.target_makers()}
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self.frozen)
-        return self
+    @property
+    def names(self) -> dict[str, Any]:
+        """By output field, the names of what it counts or of its columns."""
+        names = {"pred_classes": self.roi_heads.class_names}
+        for source in self.all_sources.values():
+            names |= source.names
+        return names
 
     @property
     def precision(self) -> torch.dtype:
-        if self.cfg.MODEL.PRECISION != "auto":
-            return PRECISIONS[self.cfg.MODEL.PRECISION]
+        if self.precision_name != "auto":
+            return PRECISIONS[self.precision_name]
         if self.device.type != "cuda":
             return torch.float32
         has_bf16 = torch.cuda.get_device_capability(self.device)[0] >= 8
         return torch.bfloat16 if has_bf16 else torch.float16
 
     def autocast(self) -> AbstractContextManager:
+        """The context in which the model computes at MODEL.PRECISION."""
         return torch.autocast(self.device.type, self.precision, self.precision != torch.float32)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.frozen)
+        return self
+
+    def target_makers(self) -> dict[str, TargetMaker]:
+        """For a mapper: what makes the targets of every head."""
+        heads = self.roi_heads
+        return heads.sources.target_makers() | self.sources.target_makers() | heads.target_makers()
+
+    def mapper(self, *, training: bool, targets: Mapping[str, TargetMaker]) -> RegionMapper:
+        """The mapper for a dataset's records, which uses the feature cache if there is one."""
+        mapper = self.train_mapper if training else self.test_mapper
+        return replace(mapper, targets=targets, cache=self.cache)
 
     @cached_property
     def cache(self) -> FeatureCache | None:
         """Ask for it only after the weights are loaded: it is named after them."""
-        settings = self.cfg.MODEL.BACKBONE
-        if not (self.frozen and settings.CACHE):
+        if not self.cache_place:
             return None
         # The printed layers include strides and dilations, which the weights do not show.
-        facts = (__version__, self.cfg.MODEL.TIMM.NAME, self.backbone, self.precision)
-        digest = hashlib.sha256(repr(facts).encode())
+        digest = hashlib.sha256(repr((CACHE_VERSION, self.backbone, self.precision)).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy())
-        folder = Path(settings.CACHE_DIR) if settings.CACHE_DIR else cache_folder() / "features"
-        return FeatureCache(folder, digest.hexdigest())
+        return FeatureCache(self.cache_place[0], digest.hexdigest(), self.cache_place[1])
+
+    def forward(self, inputs: Sequence[Record] | Batch) -> dict[str, Tensor] | list[Output]:
+        """Our loaders give a `Batch` in place of the dicts. Its outputs are those of its views."""
+        if self.training and isinstance(inputs, Batch):
+            with self.autocast():
+                return self._losses(inputs)
+        if isinstance(inputs, Batch):
+            return [at_full_size(output) for output in self._describe_views(inputs)]
+        if self.training:  # the caller's autocast applies, since only it can scale fp16 losses
+            return self._losses(self._training_batch(inputs))
+        records = (inference_record(item, self._rgb(item["image"])) for item in inputs)
+        outputs = []
+        for _, output in self.describe(records):
+            if isinstance(output, UserError):
+                raise output
+            outputs.append(at_full_size(output))
+        return outputs
+
+    def describe(self, records: Iterable[Record]) -> Iterator[tuple[Record, Output | UserError]]:
+        """Each record (see `data.mapper`) with its output, or with why it could not be read.
+
+        Any number of records take bounded memory. Masks and maps stay small until `at_full_size`.
+        """
+        mapper = replace(self.test_mapper, exact=True)
+        # The heads on the map need a view of the whole image, which regions' windows are not.
+        needs_whole = mapper.framing.by_region and len(self.sources) > 0
+
+        def with_boxes(record: Record) -> Record:
+            whole = torch.tensor([[0.0, 0, record["width"], record["height"]]])
+            boxes = torch.as_tensor(record.get("proposal_boxes", whole)).float().reshape(-1, 4)
+            padded = torch.cat([boxes, whole]) if needs_whole or not len(boxes) else boxes
+            return record | {"proposal_boxes": padded, "given": (record, len(boxes))}
+
+        sizes = WINDOWS_AT_ONCE[self.device.type], self.size_divisibility
+        for done in process_records(map(with_boxes, records), mapper, self._describe_views, *sizes):
+            record, count = done.record["given"]
+            size = record["height"], record["width"]
+            yield record, done.error or join_views(done.results, done.views, size, count)
 
     def trunk(self, images: Tensor) -> Tensor:
-        return self.backbone(images)["map"]
+        """The finest map that the heads read, of (N, 3, H, W) RGB images in 0 to 255."""
+        return self.backbone(self.normaliser(images))[self.roi_heads.in_features[0]]
 
-    def features(self, batch: Batch, maps: Tensor | None = None) -> Features:
-        if maps is None:
-            maps = self._cached(batch.cached) if batch.images is None else self.trunk(batch.images)
-        return Features(maps, self.backbone.stride, batch.rois, self.trunk)
+    def feature_maps(self, batch: Batch) -> FeatureMaps:
+        """The backbone's maps of a batch that is on the model's device."""
+        summaries, finest = None, self.roi_heads.in_features[0]
+        if batch.images is None:
+            maps = {finest: self._cached(batch.cached)}
+        elif self.test_mapper.framing.by_region and not self.training:
+            maps, summaries = self.maps_and_summaries(batch.images)
+        else:
+            maps = self.backbone(self.normaliser(batch.images))
+        features = self.roi_heads.features_of(maps, batch.rois)
+        features.trunk, features.summaries = self.trunk, summaries
+        features.sizes, features.targets = batch.sizes, batch.targets
+        return FeatureMaps(maps, features)
+
+    def maps_and_summaries(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The maps, and (N, channels) for each whole image: a ViT's class token, or the mean."""
+        if isinstance(self.backbone, Trunk):
+            return self.backbone.maps_and_summaries(images)
+        maps = self.backbone(self.normaliser(images))
+        return maps, maps[self.roi_heads.in_features[-1]].mean(dim=(2, 3))
+
+    def _run_heads(self, batch: Batch) -> tuple[FeatureMaps, list[Instances], dict[str, Tensor]]:
+        batch = batch.to(self.device)
+        maps = self.feature_maps(batch)
+        boxes = zip(batch.sizes, batch.rois[:, 1:].split(batch.counts), strict=True)
+        proposals = [Instances(size, proposal_boxes=Boxes(own)) for size, own in boxes]
+        targets = None
+        if self.training:
+            classes = zip(batch.sizes, batch.classes.split(batch.counts), strict=True)
+            targets = [Instances(size, gt_classes=own) for size, own in classes]
+        return maps, *self.roi_heads(ImageList(batch.images, batch.sizes), maps, proposals, targets)
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        maps, _, losses = self._run_heads(batch)
+        return losses | mean_losses(self.sources.losses(maps.shared))
+
+    def _describe_views(self, batch: Batch) -> list[Output]:
+        with torch.no_grad(), self.autocast():
+            maps, instances, _ = self._run_heads(batch)
+            fields, names, stride = (
+                self.sources.predict(maps.shared),
+                self.names,
+                maps.shared.stride,
+            )
+            outputs = [{"instances": own, "names": names} for own in instances]
+            for field, rows in fields.items():
+                for output, row, (height, width) in zip(outputs, rows, batch.sizes, strict=True):
+                    is_map = isinstance(row, Tensor) and row.ndim == 3
+                    output[field] = (
+                        CellMap(row, (height / stride, width / stride)) if is_map else row
+                    )
+            for source in self.all_sources.values():
+                source.add_scores(maps.shared, outputs)
+        return outputs
+
+    def _rgb(self, image: Tensor) -> Tensor:
+        if image.ndim != 3 or len(image) != 3:
+            raise UserError(f"An input's image must be (3, H, W), not {tuple(image.shape)}.")
+        return image.cpu().flip(0) if self.input_format == "BGR" else image.cpu()
+
+    def _training_batch(self, inputs: Sequence[Record]) -> Batch:
+        mapper, views = replace(self.train_mapper, targets=self.target_makers()), []
+        for item in inputs:
+            seed = int(torch.randint(2**31, ()))
+            record = training_record(item, self.labels, np.random.default_rng(seed))
+            if record["annotations"]:
+                views += mapper(record | {"image": self._rgb(item["image"])}, seed)
+        if not views:
+            raise UserError("No image of the batch has instances. Filter out such images.")
+        return collate(views, self.size_divisibility)
 
     def _cached(self, items: list[CachedImage]) -> Tensor:
-        maps = []
+        assert self.cache is not None
+        # Images of one size go together: padding to another's would change their maps.
+        missing: dict[torch.Size, list[tuple[CachedImage, Tensor]]] = defaultdict(list)
         for item in items:
-            if item.feature_map is None:
-                assert item.image is not None
-                # Alone, so that an entry does not depend on the batch that first needed it.
-                item.feature_map = store_entry(
-                    item.entry, self.trunk(item.image.to(self.device))[0]
-                )
-            maps.append(item.feature_map)
-        return pad_maps(maps).to(self.device).float()
+            if item.feature_map is None and item.image is not None:
+                missing[item.image.shape].append((item, item.image))
+        for group in missing.values():
+            images = torch.cat([image for _, image in group]).to(self.device, non_blocking=True)
+            # Rounded as it is stored, so that the first run equals later ones.
+            for (item, _), feature_map in zip(group, self.trunk(images).half().cpu(), strict=True):
+                self.cache.store(item.entry, feature_map)
+                item.feature_map = feature_map
+        maps = pad_maps([item.feature_map for item in items if item.feature_map is not None])
+        return maps.to(self.device, non_blocking=True).float()
 
-    def forward(self, inputs: Batch | Sequence[Record]) -> dict[str, Any]:
-        """Weighted losses in training; otherwise a `Total` for each validation metric."""
-        multiple = self.backbone.size_divisibility
-        batch = (inputs if isinstance(inputs, Batch) else collate(inputs, multiple)).to(self.device)
-        with self.autocast():
-            features = self.features(batch)
-            totals = self.roi_heads(features, batch)
-            sources = self.all_sources
-            predictions = {
-                name: head(features, batch.targets[name]) for name, head in sources.items()
-            }
-        for name, source in sources.items():
-            prediction, targets = predictions[name].float(), batch.targets[name]
-            if self.training:
-                rows = source.settings.WEIGHT * source.loss(prediction, targets)
-                totals[name] = Total.of(rows, targets["weight"])
-            else:
-                rows = source.score(prediction, targets)
-                totals[f"{name}_{source.metric}"] = Total.of(rows, targets["weight"])
-        if not self.training:
-            return totals
-        return {f"loss_{name}": loss for name, loss in global_means(totals).items()}
+
+def _store_labels(model: RegionClassifier, _state: object, _prefix: str, metadata: dict) -> None:
+    """So that a file which Detectron2's own checkpointer writes opens without the dataset."""
+    metadata[LABELS_KEY] = msgspec.to_builtins(model.labels)

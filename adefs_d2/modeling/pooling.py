@@ -29,6 +29,7 @@ class WindowPooling(nn.Module):
         self.size = channels
 
     def pool(self, cells: Cells, features: Features) -> Tensor:
+        """(R, C)"""
         raise NotImplementedError
 
     def forward(self, features: Features) -> Tensor:

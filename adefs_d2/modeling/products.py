@@ -21,3 +21,12 @@ class FrozenLinear(nn.Linear):
             return super().forward(tokens)
         products = inner_products(tokens.reshape(-1, self.in_features), self.weight, self.bias)
         return products.reshape(*tokens.shape[:-1], -1)
+
+
+def freeze_linear_layers(network: nn.Module) -> None:
+    """Put a `FrozenLinear` with the same weights in the place of each plain linear layer."""
+    for name, layer in list(network.named_modules()):
+        if type(layer) is nn.Linear:
+            frozen = FrozenLinear(layer.in_features, layer.out_features, device="meta")
+            frozen.weight, frozen.bias = layer.weight, layer.bias
+            network.set_submodule(name, frozen)

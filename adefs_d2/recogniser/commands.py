@@ -6,10 +6,11 @@ from pathlib import Path
 
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.recogniser.inputs import Boxes, check_photos, list_queries
-from adefs_d2.recogniser.pictures import picture_paths, write_pictures
+from adefs_d2.recogniser.pictures import draw_predictions, picture_paths
 from adefs_d2.recogniser.predictions import WRITERS
-from adefs_d2.recogniser.predictor import Predictor, check_free, load_finetuned
+from adefs_d2.recogniser.predictor import Predictor, check_free, load_checkpoint
 from adefs_d2.recogniser.teaching import Recogniser
+from adefs_d2.visualize.drawing import save_picture
 
 CHECKPOINT_SUFFIXES = (".pth", ".pkl")
 MIX_NAMES = {
@@ -64,7 +65,7 @@ def describe(recogniser: Recogniser) -> str:
         lines.append(
             f"{label:{width}}  {count:8}  {count - wrong[label] if count > 1 else '-':>19}"
         )
-    lines.append(f"Features: {MIX_NAMES[recogniser.head.mix]}")
+    lines.append(f"Features: {MIX_NAMES[recogniser.head.mix or 'pooled']}")
     if trial.accuracy is None:
         lines.append("Leave-one-out accuracy: not known until a class has two examples")
     else:
@@ -101,7 +102,12 @@ def predict(
     paths = picture_paths(photos, pictures) if pictures else []
     for path in paths:
         check_free(path, overwrite)
-    predictions = predictor.predict_photos(photos, top_k, unknown_below)
+    predictions = []
+    answers = predictor.predict_photos(photos, top_k, unknown_below)
+    for number, (photo, said, own) in enumerate(answers):
+        predictions += own
+        if pictures:
+            save_picture(paths[number], draw_predictions(photo, said, own))
     if output:
         WRITERS[output.suffix.lower()](output, predictions)
         unknown = sum(item.label is None for item in predictions)
@@ -109,7 +115,6 @@ def predict(
     else:
         print("\n".join(map(str, predictions)))
     if pictures:
-        write_pictures(paths, photos, predictions, predictor.labels)
         print(f"Wrote {pictures} (pictures: {len(paths)})")
 
 
@@ -121,7 +126,7 @@ def export(model: Path, output: Path, overwrite: bool) -> None:
 
 def open_predictor(path: Path, device: str | None) -> Predictor:
     if path.suffix in CHECKPOINT_SUFFIXES:
-        return load_finetuned(path, device)
+        return load_checkpoint(path, device)
     return Recogniser.load(path, device=device)
 
 

@@ -15,9 +15,9 @@ from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
 from adefs_d2.engine.weights import load_exactly
 from adefs_d2.modeling import RegionClassifier
-from adefs_d2.recogniser.embedder import Embedder
+from adefs_d2.modeling.query_head import QueryHead
+from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import MAX_EXAMPLES, Example, ExampleSet
-from adefs_d2.recogniser.heads import TaughtHead
 
 FORMAT_VERSION, METADATA_KEY = 1, "adefs_recogniser"
 
@@ -36,39 +36,39 @@ class Description(msgspec.Struct):
     examples: Annotated[list[Example], msgspec.Meta(max_length=MAX_EXAMPLES)]
 
 
-def write_recogniser(
-    path: Path, embedder: Embedder, head: TaughtHead, examples: ExampleSet
-) -> None:
-    model = embedder.model
+def write_recogniser(path: Path, encoder: Encoder, head: QueryHead, examples: ExampleSet) -> None:
+    model = encoder.model
     description = Description(
         FORMAT_VERSION,
-        _portable(settings_of(model.cfg)),
+        _portable(encoder.settings),
         model.labels,
-        embedder.box_growth,
+        encoder.box_growth,
         head.mix,  # type: ignore[arg-type]
         list(examples.counts),
         examples.items,
     )
-    state = _as_module(embedder, head, examples).state_dict()
+    state = _as_module(encoder, head, examples).state_dict()
     tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
     metadata = {METADATA_KEY: msgspec.json.encode(description).decode()}
     write_bytes(path, safetensors.torch.save(tensors, metadata))
 
 
-def read_recogniser(path: Path, device: str | None) -> tuple[Embedder, TaughtHead, ExampleSet]:
+def read_recogniser(path: Path, device: str | None) -> tuple[Encoder, QueryHead, ExampleSet]:
     description, tensors = _read(path)
     # With MODEL.WEIGHTS set, a pretrained trunk is built without being downloaded.
     settings = _portable(description.settings) | {"MODEL.WEIGHTS": str(path)}
     cfg = config_from_settings(settings | on_device(device), origin=str(path))
     with torch.random.fork_rng([]):
-        embedder = Embedder(RegionClassifier(cfg, description.base_labels), description.box_growth)
-    head = TaughtHead.blank(description.mix, embedder.widths, len(description.labels))
-    pooled, summaries = (torch.zeros(len(description.examples), n) for n in embedder.widths)
+        encoder = Encoder(
+            RegionClassifier(cfg, description.base_labels), settings_of(cfg), description.box_growth
+        )
+    head = QueryHead.blank(description.mix, encoder.widths, len(description.labels))
+    pooled, summaries = (torch.zeros(len(description.examples), n) for n in encoder.widths)
     examples = ExampleSet(description.examples, pooled, summaries)
     if list(examples.counts) != description.labels:
         raise UserError(f"{path} is damaged: its labels are not those of its examples.")
-    load_exactly(_as_module(embedder, head, examples), tensors, path)
-    return embedder, head, examples
+    load_exactly(_as_module(encoder, head, examples), tensors, path)
+    return encoder, head, examples
 
 
 def on_device(device: str | None) -> dict[str, str]:
@@ -93,18 +93,18 @@ def _read(path: Path) -> tuple[Description, dict[str, Tensor]]:
 
 
 def _portable(settings: dict[str, Any]) -> dict[str, Any]:
-    """What builds the model and its input, without the paths of the machine that taught it."""
+    """What builds the model and its input, without the teaching machine's paths or precision."""
     return {
         key: value
         for key, value in settings.items()
         if key.startswith(("INPUT.", "MODEL.", "EPISODES."))
-        and key not in (*LOCAL_KEYS, "MODEL.WEIGHTS")
+        and key not in (*LOCAL_KEYS, "MODEL.WEIGHTS", "MODEL.PRECISION")
     }
 
 
-def _as_module(embedder: Embedder, head: TaughtHead, examples: ExampleSet) -> nn.Module:
+def _as_module(encoder: Encoder, head: QueryHead, examples: ExampleSet) -> nn.Module:
     """Its state is the file's tensors."""
     vectors = nn.Module()
     vectors.register_buffer("pooled", examples.pooled)
     vectors.register_buffer("summaries", examples.summaries)
-    return nn.ModuleDict({"model": embedder.model, "head": head, "examples": vectors})
+    return nn.ModuleDict({"model": encoder.model, "head": head, "examples": vectors})

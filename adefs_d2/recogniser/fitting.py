@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from adefs_d2.fewshot.classifiers.ridge import Ridge
-from adefs_d2.fewshot.classifiers.span import LinearScorer
+from adefs_d2.modeling.query_head import MIXES, LinearScorer, QueryHead, mixed
 from adefs_d2.recogniser.examples import ExampleSet
-from adefs_d2.recogniser.heads import MIXES, TaughtHead, mixed
 
 # What holds until there are examples to leave out; from DINOv2-S on COCO's development classes.
 USUAL_SHARPNESS, SHARPNESS_DOUBT = 30.0, 0.5  # the softmax's scale, and the spread of its log
@@ -18,7 +17,7 @@ USUAL_LIKENESS, USUAL_SPREAD = 0.38, 0.18
 USUAL_WEIGHT = 2  # in examples
 
 
-def fit_head(examples: ExampleSet) -> TaughtHead:
+def fit_head(examples: ExampleSet) -> QueryHead:
     classes = examples.classes
     testable = _has_classmate(classes)
     vectors = {
@@ -32,7 +31,7 @@ def fit_head(examples: ExampleSet) -> TaughtHead:
     ridge = Ridge().fit(vectors[mix], classes)
     sharpness = _sharpness(left_out[mix], classes[testable])
     scorer = LinearScorer(ridge.centre, sharpness * ridge.weight, sharpness * ridge.bias)
-    return TaughtHead(mix, scorer, *_familiarity(vectors[mix], classes))
+    return QueryHead(mix, scorer, *_familiarity(vectors[mix], classes))
 
 
 def left_out_guesses(examples: ExampleSet, mix: str) -> Tensor:

@@ -3,18 +3,20 @@
 import copy
 import json
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from onnxscript import ir, opset18
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from adefs_d2 import __version__
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import write_bytes
-from adefs_d2.recogniser.embedder import Embedder
+from adefs_d2.data.batch import PAD_COLOUR
+from adefs_d2.data.views import boxes_in_windows, corners, crop_windows, grow_boxes, resize
+from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW
 
 # The first opset that resizes with antialiasing. Its annotations do not admit plain numbers.
@@ -27,16 +29,62 @@ USAGE = (
 
 
 class _Graph(nn.Module):
-    def __init__(self, embedder: Embedder, head: nn.Module) -> None:
+    """The mapper's geometry and the model, in operations that keep the sizes symbolic."""
+
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.embedder, self.head = embedder, head
+        self.model, self.box_growth = encoder.model, encoder.box_growth
+        self.framing = encoder.model.test_mapper.framing
+        novel = self.model.roi_heads.novel
+        self.head = novel.head if novel else None  # as a submodule, its weights are exported
 
     def forward(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        return self.head(*self.embedder(image.permute(2, 0, 1), boxes))
+        pixels, rois = self._views(image.permute(2, 0, 1), boxes)
+        heads = self.model.roi_heads
+        maps, summaries = self.model.maps_and_summaries(self._padded(pixels))
+        pooled = heads.embed(heads.features_of(maps, rois))
+        if self.head is not None:
+            return self.head(pooled, summaries)
+        logits = heads.base_logits(pooled)
+        assert logits is not None
+        return logits.softmax(dim=1), torch.ones_like(pooled[:, 0])
+
+    def _views(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        framing, limits = self.framing, _width_and_height(*image.shape[1:])
+        crop_boxes = grow_boxes(corners(boxes), self.box_growth, limits)
+        if framing.by_region:
+            height = width = framing.window_size
+            windows = framing.windows(crop_boxes, limits)
+            pixels = crop_windows(image, windows, height, width)
+        else:
+            height, width = framing.resized_shape(
+                image.shape[1], image.shape[2], *framing.short_sides
+            )
+            windows = F.pad(limits, (2, 0))[None]
+            pixels = resize(image.float(), height, width)[None]
+        shares = boxes_in_windows(crop_boxes, windows, 1, 1)
+        owners = torch.arange(boxes.shape[0])[:, None].float() * int(framing.by_region)
+        return pixels, torch.cat(
+            [owners, shares * _width_and_height(height, width).repeat(2)], dim=1
+        )
+
+    def _padded(self, pixels: Tensor) -> Tensor:
+        multiple = self.model.size_divisibility
+        if self.framing.by_region and self.framing.window_size % multiple == 0:
+            return pixels
+        rows, columns = ((n + multiple - 1) // multiple * multiple - n for n in pixels.shape[2:])
+        colour = pixels.new_tensor(PAD_COLOUR)[:, None, None]
+        return F.pad(pixels - colour, (0, columns, 0, rows)) + colour
 
 
-def write_onnx(path: Path, embedder: Embedder, head: nn.Module, labels: Sequence[str]) -> None:
-    graph = copy.deepcopy(_Graph(embedder, head)).cpu().eval()
+def _width_and_height(height: int, width: int) -> Tensor:
+    """Unlike torch.tensor, this does not freeze the example's size into an exported graph."""
+    return torch.stack([torch.scalar_tensor(width), torch.scalar_tensor(height)])
+
+
+def write_onnx(path: Path, encoder: Encoder) -> None:
+    """The classes' probabilities and the familiarity; a checkpoint's other heads are left out."""
+    graph, labels = copy.deepcopy(_Graph(encoder)).cpu().eval(), encoder.model.roi_heads.class_names
     image = torch.zeros(301, 403, 3, dtype=torch.uint8)
     boxes = torch.tensor([[10.0, 20, 100, 120]] * 5)
     try:

@@ -1,21 +1,21 @@
 """Draws predictions on their images."""
 
-import colorsys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
-import matplotlib
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
+from pycocotools import mask as coco_mask
 
-from adefs_d2.common.files import atomic_write, safe_file_name
-from adefs_d2.recogniser.inputs import DECODERS, Photo
+from adefs_d2.common.files import safe_file_name
+from adefs_d2.modeling.postprocessing import Output
+from adefs_d2.recogniser.details import cell_labels
+from adefs_d2.recogniser.inputs import Photo
 from adefs_d2.recogniser.predictions import Prediction
+from adefs_d2.visualize.drawing import Corners, DrawnObject, draw_objects, picture_side
+from adefs_d2.visualize.heads import RegionAnswer, Segmentation, draw_heads
 
-FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's own lacks accents
-MIN_SIDE, MAX_SIDE = 400, 1600  # of a picture's longer side
-UNKNOWN_COLOUR = (215, 215, 215)
+DRAWN_OTHERWISE = ("refined_box", "scene", "segmentation")  # so not among a region's words
 
 
 def picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
@@ -29,52 +29,46 @@ def picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
     return list(taken.values())
 
 
-def write_pictures(
-    paths: Sequence[Path],
-    photos: Sequence[Photo],
-    predictions: Sequence[Prediction],
-    labels: Sequence[str],
-) -> None:
-    def write(path: Path, photo: Photo, own: Sequence[Prediction]) -> None:
-        picture = draw_predictions(photo, own, labels)
-        with atomic_write(path) as stream:
-            picture.save(stream, "JPEG", quality=90, subsampling=0)
-
-    remaining = iter(predictions)
-    groups = [list(islice(remaining, len(photo.boxes))) for photo in photos]
-    with ThreadPoolExecutor(DECODERS) as pool:
-        list(pool.map(write, paths, photos, groups))
-
-
 def draw_predictions(
-    photo: Photo, predictions: Sequence[Prediction], labels: Sequence[str]
+    photo: Photo, output: Output, predictions: Sequence[Prediction]
 ) -> Image.Image:
-    side = min(max(*photo.size, MIN_SIDE), MAX_SIDE)
-    scale = side / max(photo.size)
-    height, width = (max(1, round(n * scale)) for n in photo.size)
-    picture = photo.read(scale).resize((width, height), Image.Resampling.BILINEAR)
-    draw = ImageDraw.Draw(picture)
-    colours = [_colour(item.label, labels) for item in predictions]
-    for item, colour in zip(predictions, colours, strict=True):
-        if item.box:
-            x, y, box_width, box_height = (n * scale for n in item.box)
-            draw.rectangle((x, y, x + box_width, y + box_height), None, colour, 2 + side // 800)
-    for item, colour in zip(predictions, colours, strict=True):  # captions lie over all outlines
-        # A small box has no room for the nearest class.
-        text = "unknown" if item.box and item.label is None else item.caption
-        font = ImageFont.truetype(FONT, side // (48 if item.box else 28))
-        fit = min(1, 0.95 * width / font.getlength(text))
-        font = font.font_variant(size=max(7, int(font.size * fit)))
-        text_width, text_height = font.getlength(text) + 6, sum(font.getmetrics()) + 2
-        x, y = (n * scale for n in (item.box or (0, 0))[:2])
-        x, y = max(0, min(x, width - text_width)), max(0, y - text_height)
-        draw.rectangle((x, y, x + text_width, y + text_height), colour)
-        draw.text((x + 3, y + 1), text, "black", font)
-    return picture
+    """The photo with its labels, and with whatever a checkpoint's other heads say."""
+    scale = min(1, picture_side(photo.size) / max(photo.size))
+    pixels, names = photo.read(scale), output["names"]
+    objects = [_drawn(item, names["pred_classes"], round(1 / scale)) for item in predictions]
+    if not predictions[0].details:
+        return draw_objects(pixels, objects, size=photo.size)
+    regions = [
+        RegionAnswer(drawn, {k: v for k, v in item.words.items() if k not in DRAWN_OTHERWISE})
+        for drawn, item in zip(objects, predictions, strict=True)
+    ]
+    segmentation = None
+    if classes := names.get("sem_seg"):
+        background = len(classes) - 1 if classes[-1] == "background" else None
+        segmentation = Segmentation(cell_labels(output["sem_seg"]), classes, background)
+    return draw_heads(
+        pixels,
+        regions,
+        segmentation=segmentation,
+        scene=output.get("scene"),
+        title=Path(photo.name).name,
+        size=photo.size,
+    )
 
 
-def _colour(label: str | None, labels: Sequence[str]) -> tuple[int, ...]:
-    if label is None:
-        return UNKNOWN_COLOUR
-    hue = (0.15 + 0.618 * labels.index(label)) % 1  # the golden ratio keeps neighbours apart
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.55, 1))
+def _drawn(item: Prediction, labels: list[str], mask_step: int) -> DrawnObject:
+    refined, mask = item.details.get("refined_box"), item.details.get("mask")
+    # A small box has no room for the nearest class.
+    unknown = "unknown" if item.box else item.caption
+    return DrawnObject(
+        item.label or unknown,
+        labels.index(item.label) if item.label else None,
+        item.probability if item.label else None,
+        box=_corners(refined or item.box),
+        mask=coco_mask.decode(mask)[::mask_step, ::mask_step] > 0 if mask else None,
+        given_box=_corners(item.box) if refined else None,
+    )
+
+
+def _corners(box: Sequence[float] | None) -> Corners | None:
+    return (box[0], box[1], box[0] + box[2], box[1] + box[3]) if box else None

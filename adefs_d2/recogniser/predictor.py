@@ -1,21 +1,23 @@
-"""What can label images and be exported: a recogniser, or the model of `adefs fewshot`."""
+"""What can label images and be exported: a recogniser, or a checkpoint with all its heads."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from adefs_d2.benchmark.regions import CONTEXT_RATIO
 from adefs_d2.common.errors import UserError
+from adefs_d2.config import settings_of
+from adefs_d2.config.checks import is_episodic
 from adefs_d2.engine.checkpoints import read_checkpoint
-from adefs_d2.engine.weights import load_exactly, load_model
-from adefs_d2.recogniser.embedder import Embedder
-from adefs_d2.recogniser.extraction import embed_photos
+from adefs_d2.engine.weights import load_model
+from adefs_d2.modeling.postprocessing import Output
+from adefs_d2.modeling.query_head import finetuned_classes
+from adefs_d2.recogniser.details import image_details, region_details
+from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.file import on_device
-from adefs_d2.recogniser.heads import FinetunedHead, blank_scorer
 from adefs_d2.recogniser.inputs import Boxes, Images, PathLike, Photo, check_photos, list_queries
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW, Guess, Prediction
 
@@ -24,8 +26,15 @@ CROP_BOX_GROWTH = CONTEXT_RATIO**0.5  # of each side, to the area of a benchmark
 
 
 class Predictor:
-    def __init__(self, embedder: Embedder, head: nn.Module, labels: Sequence[str]) -> None:
-        self.embedder, self.head, self.labels = embedder, head, list(labels)
+    """Turns the outputs of an encoder's model into `Prediction`s."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the classes."""
+        return list(self.encoder.model.roi_heads.class_names)
 
     def predict(
         self,
@@ -44,57 +53,57 @@ class Predictor:
         About the share `unknown_below` of the classes' true members is called unknown.
         """
         photos = check_photos(list_queries(images, boxes, image_folder), skip_damaged)
-        return self.predict_photos(photos, top_k, unknown_below)
+        answers = self.predict_photos(photos, top_k, unknown_below)
+        return [prediction for _, _, predictions in answers for prediction in predictions]
 
     def predict_photos(
         self, photos: Sequence[Photo], top_k: int, unknown_below: float
-    ) -> list[Prediction]:
+    ) -> Iterator[tuple[Photo, Output, list[Prediction]]]:
+        """Each photo as soon as it is done, with the model's output and its boxes' predictions."""
         if top_k < 1 or not 0 <= unknown_below <= 1:
             raise UserError("top_k must be at least 1, and unknown_below from 0 to 1.")
-        places = (place for photo in photos for place in photo.places())
-        predictions = []
-        for vectors in embed_photos(self.embedder, photos):
-            for probabilities, familiarity in zip(*self.head(*vectors), strict=True):
-                top = self._guesses(probabilities, top_k)
-                familiarity = round(float(familiarity), 6)
+        sources = self.encoder.model.all_sources
+        for photo, output in self.encoder.describe(photos):
+            instances, of_image, predictions = output["instances"], image_details(output), []
+            familiarities = instances.get_fields().get("familiarity", torch.ones(len(instances)))
+            for index, place in enumerate(photo.places()):
+                top = self._guesses(instances.pred_probabilities[index], top_k)
+                familiarity = round(float(familiarities[index]), 6)
                 label = top[0].label if familiarity >= unknown_below else None
-                predictions.append(Prediction(*next(places), label, familiarity, top))
-        return predictions
+                details = (
+                    region_details(output, index, refines_boxes="box" in sources) if sources else {}
+                )
+                predictions.append(Prediction(*place, label, familiarity, top, details | of_image))
+            yield photo, output, predictions
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write ONNX that takes an image of any size and any number of boxes."""
         from adefs_d2.recogniser.onnx_export import write_onnx  # onnxscript is slow to import
 
         check_free(Path(path), overwrite)
-        write_onnx(Path(path), self.embedder, self.head, self.labels)
+        write_onnx(Path(path), self.encoder)
 
     def _guesses(self, probabilities: Tensor, count: int) -> tuple[Guess, ...]:
-        values, classes = torch.topk(probabilities, min(count, len(self.labels)))
+        labels = self.encoder.model.roi_heads.class_names
+        values, classes = torch.topk(probabilities, min(count, len(labels)))
         pairs = zip(classes.tolist(), values.tolist(), strict=True)
-        return tuple(Guess(self.labels[number], round(value, 6)) for number, value in pairs)
+        return tuple(Guess(labels[number], round(value, 6)) for number, value in pairs)
 
 
-class _Finetuned(msgspec.Struct):
-    class_names: list[str]
-    state: dict
-
-
-def load_finetuned(path: Path, device: str | None) -> Predictor:
-    """From the `model_fewshot.pth` that `adefs fewshot` writes."""
+def load_checkpoint(path: Path, device: str | None) -> Predictor:
+    """A `model_fewshot.pth` predicts the novel classes, and any other checkpoint the base ones."""
     checkpoint = read_checkpoint(path)
-    try:
-        stored = msgspec.convert(checkpoint.content.get("novel_classifier"), _Finetuned)
-    except msgspec.ValidationError:
+    cfg, model, _ = load_model(checkpoint.config(on_device(device)), checkpoint)
+    model.roi_heads.novel = finetuned_classes(checkpoint.content, path)
+    if is_episodic(cfg) and not model.roi_heads.novel:
         raise UserError(
-            f"{path} has no classifier for novel classes. Give it to `adefs teach --weights`, or "
-            "use the model_fewshot.pth that `adefs fewshot` writes."
-        ) from None
-    model = load_model(checkpoint.config(on_device(device)), checkpoint)[0]
-    embedder = Embedder(model, CROP_BOX_GROWTH)
-    scorer = blank_scorer(embedder.widths[0], len(stored.class_names))
-    load_exactly(scorer, stored.state, path)
+            f"{path} was trained on episodes, so it has no classes of its own. Give it to `adefs "
+            "teach --weights`, or use the model_fewshot.pth that `adefs fewshot` writes."
+        )
+    if unknown := set(checkpoint.sources) - set(model.all_sources):
+        logger.warning("Without --plugin, these heads say nothing: %s", ", ".join(sorted(unknown)))
     logger.warning("%s keeps no examples: its scores are uncalibrated, and never unknown.", path)
-    return Predictor(embedder, FinetunedHead(scorer), stored.class_names)
+    return Predictor(Encoder(model, settings_of(cfg), CROP_BOX_GROWTH))
 
 
 def check_free(path: Path, overwrite: bool) -> None:

@@ -10,15 +10,14 @@ import torch
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import sha256
-from adefs_d2.config import config_from_settings, load_config, settings_of
+from adefs_d2.config import load_config, settings_of, with_settings
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
-from adefs_d2.recogniser.embedder import Embedder
+from adefs_d2.modeling.query_head import NovelClasses, QueryHead
+from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import Example, ExampleSet, check_limit, check_two_classes
-from adefs_d2.recogniser.extraction import embed_photos
 from adefs_d2.recogniser.file import on_device, read_recogniser, write_recogniser
 from adefs_d2.recogniser.fitting import fit_head, left_out_guesses
-from adefs_d2.recogniser.heads import TaughtHead
 from adefs_d2.recogniser.inputs import Examples, PathLike, Photo, check_photos, list_examples
 from adefs_d2.recogniser.predictor import Predictor, check_free
 
@@ -41,11 +40,13 @@ class LeaveOneOut:
 class Recogniser(Predictor):
     """Make one with `teach` or `load`. A mistake in the input raises `UserError`."""
 
-    head: TaughtHead
+    def __init__(self, encoder: Encoder, head: QueryHead, examples: ExampleSet) -> None:
+        super().__init__(encoder)
+        self._learn(head, examples)
 
-    def __init__(self, embedder: Embedder, head: TaughtHead, examples: ExampleSet) -> None:
-        super().__init__(embedder, head, list(examples.counts))
-        self.examples = examples
+    def _learn(self, head: QueryHead, examples: ExampleSet) -> None:
+        self.head, self.examples = head, examples
+        self.encoder.model.roi_heads.novel = NovelClasses(list(examples.counts), head)
 
     @classmethod
     def teach(
@@ -65,10 +66,10 @@ class Recogniser(Predictor):
         """
         photos, items = _new_examples(examples, image_folder, skip_damaged, known=[])
         check_two_classes([item.label for item in items])
-        embedder = load_embedder(weights, config, device)
-        pooled, summaries = map(torch.cat, zip(*embed_photos(embedder, photos), strict=True))
+        encoder = load_encoder(weights, config, device)
+        pooled, summaries = map(torch.cat, zip(*encoder.embed(photos), strict=True))
         taught = ExampleSet(items, pooled, summaries)
-        return cls(embedder, fit_head(taught), taught)
+        return cls(encoder, fit_head(taught), taught)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | None = None) -> Self:
@@ -84,18 +85,18 @@ class Recogniser(Predictor):
         """Learn more classes or examples, and return how many examples were new."""
         old = self.examples
         photos, items = _new_examples(examples, image_folder, skip_damaged, old.items)
-        batches = [(old.pooled, old.summaries), *embed_photos(self.embedder, photos)]
+        batches = [(old.pooled, old.summaries), *self.encoder.embed(photos)]
         pooled, summaries = map(torch.cat, zip(*batches, strict=True))
         taught = ExampleSet(old.items + items, pooled, summaries)
-        self.head, self.examples, self.labels = fit_head(taught), taught, list(taught.counts)
+        self._learn(fit_head(taught), taught)
         return len(items)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         check_free(Path(path), overwrite)
-        write_recogniser(Path(path), self.embedder, self.head, self.examples)
+        write_recogniser(Path(path), self.encoder, self.head, self.examples)
 
     def leave_one_out(self) -> LeaveOneOut:
-        guesses = left_out_guesses(self.examples, self.head.mix).tolist()
+        guesses = left_out_guesses(self.examples, self.head.mix or "pooled").tolist()
         tested = [
             (item, self.labels[guess])
             for item, guess in zip(self.examples.items, guesses, strict=True)
@@ -104,16 +105,20 @@ class Recogniser(Predictor):
         return LeaveOneOut(len(tested), [pair for pair in tested if pair[0].label != pair[1]])
 
 
-def load_embedder(
+def load_encoder(
     weights: PathLike | None, config: PathLike | None, device: str | None = None
-) -> Embedder:
+) -> Encoder:
     if weights and config:
         raise UserError(f"{weights} carries its own config. Give --weights or --config-file.")
     checkpoint = read_checkpoint(Path(weights)) if weights else None
-    cfg = checkpoint.config() if checkpoint else load_config(Path(config or DEFAULT_CONFIG))
-    local = {"SUPERVISION.SOURCES": (), **on_device(device)}
+    cfg = (
+        checkpoint.config(on_device(device))
+        if checkpoint
+        else load_config(Path(config or DEFAULT_CONFIG), ["MODEL.DEVICE", device or ""])
+    )
     with torch.random.fork_rng([]):  # building a model seeds the caller's generator
-        return Embedder(load_model(config_from_settings(settings_of(cfg) | local), checkpoint)[0])
+        cfg, model, _ = load_model(with_settings(cfg, {"SUPERVISION.SOURCES": ()}), checkpoint)
+    return Encoder(model, settings_of(cfg))
 
 
 def _new_examples(

@@ -1,7 +1,7 @@
 """Attention maps and Grad-CAM for the queries of one episode, for several models side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,11 @@ from PIL import Image, ImageDraw
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.seeds import generator
-from adefs_d2.config import config_from_settings, settings_of
+from adefs_d2.config import with_settings
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.data.batch import Batch, collate
-from adefs_d2.data.datasets import Record, RegionDataset
-from adefs_d2.data.mapper import RegionMapper
+from adefs_d2.data.datasets import RegionDataset
+from adefs_d2.data.mapper import MappedView, RegionMapper
 from adefs_d2.data.samplers import Episodes
 from adefs_d2.engine.weights import check_evaluable, load_model
 from adefs_d2.fewshot.extraction import frozen
@@ -145,8 +145,8 @@ def describe(cfg: CfgNode) -> str:
 
 
 def _open_model(cfg: CfgNode, benchmark: Benchmark) -> RegionClassifier:
-    model, provenance = load_model(cfg)
-    check_evaluable(model, provenance, benchmark)
+    _, model, provenance = load_model(cfg)
+    check_evaluable(model, provenance, benchmark, cfg.MODEL.WEIGHTS)
     return model
 
 
@@ -158,11 +158,11 @@ def explain(
     assert isinstance(heads, EpisodicROIHeads)
     with frozen(model):
         batch = _batch(model, benchmark, episode[:, :shots].ravel())
-        features = model.features(batch)
-        guided = heads.embed_support(features, batch)
+        features = model.feature_maps(batch).shared
+        guided = heads.embed_support(features)
         support = (heads.embed(features) if guided is None else guided).view(1, ways, shots, -1)
         batch = _batch(model, benchmark, episode[:, shots:].ravel())
-        maps = heads.region_maps(model.features(batch))
+        maps = heads.region_maps(model.feature_maps(batch).shared)
         maps, attention = heads.agam(maps) if heads.agam else (maps, {})
         with torch.enable_grad():
             scores = heads.metric_head(support, maps.requires_grad_().flatten(1)[None])[0]
@@ -176,27 +176,28 @@ def explain(
         return Explanation(scores.argmax(dim=1).cpu().numpy(), spatial, grad_cam.cpu().numpy())
 
 
-def _inputs(mapper: RegionMapper, benchmark: Benchmark, regions: np.ndarray) -> list[Record]:
+def _inputs(mapper: RegionMapper, benchmark: Benchmark, regions: np.ndarray) -> list[MappedView]:
     """In the given order; a dataset of all of them would sort them by image."""
-    return [mapper(RegionDataset(benchmark, region)[0]) for region in regions[:, None]]
+    return [mapper(RegionDataset(benchmark, region)[0])[0] for region in regions[:, None]]
 
 
 def _batch(model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray) -> Batch:
-    mapper = RegionMapper(model.cfg, training=False, targets=model.roi_heads.target_makers())
+    mapper = replace(model.test_mapper, targets=model.roi_heads.target_makers())
     inputs = _inputs(mapper, benchmark, regions)
-    return collate(inputs, model.backbone.size_divisibility).to(model.device)
+    return collate(inputs, model.size_divisibility).to(model.device)
 
 
 def _views(
     cfg: CfgNode, benchmark: Benchmark, regions: np.ndarray
 ) -> list[tuple[Image.Image, Corners]]:
     """The model's window on each region as a tile, and the part of it that its maps cover."""
-    at_tile_size = config_from_settings(settings_of(cfg) | {"INPUT.REGION.SIZE": TILE})
+    at_tile_size = with_settings(cfg, {"INPUT.REGION.SIZE": TILE})
     views = []
-    for item in _inputs(RegionMapper(at_tile_size, training=False), benchmark, regions):
-        x0, y0, x1, y1 = item["proposals"].proposal_boxes.tensor[0].tolist()
+    for item in _inputs(RegionMapper.from_config(at_tile_size, training=False), benchmark, regions):
+        x0, y0, x1, y1 = item.crop_boxes[0].tolist()
+        assert item.image is not None
         corners = (x0, y0, x1, y1) if cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION else WHOLE_TILE
-        views.append((Image.fromarray(item["image"].permute(1, 2, 0).numpy()), corners))
+        views.append((Image.fromarray(item.image.permute(1, 2, 0).numpy()), corners))
     return views
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from adefs_d2 import __version__
 from adefs_d2.common.tables import write_table
+from adefs_d2.evaluation.metrics import METRICS
 from adefs_d2.experiments.comparisons import (
     FROM_CONTROL,
     FROM_REFERENCE,
@@ -18,7 +19,6 @@ from adefs_d2.experiments.comparisons import (
 from adefs_d2.experiments.published import parse_column
 from adefs_d2.experiments.run_details import ACCURACIES
 from adefs_d2.experiments.runs import Run, find_runs
-from adefs_d2.fewshot.metrics import METRICS
 from adefs_d2.visualize.charts import comparison_chart
 from adefs_d2.visualize.pages import write_page
 from adefs_d2.visualize.report_examples import gather_examples

@@ -11,14 +11,15 @@ from detectron2.structures import Boxes, Instances
 
 from adefs_d2.benchmark.regions import draw_crop_box
 from adefs_d2.config import load_config
-from adefs_d2.data.views import corners, resized_shape
+from adefs_d2.data.framing import Framing
+from adefs_d2.data.views import corners
 from adefs_d2.modeling.features import Features
 from adefs_d2.modeling.trunks.paper_resnet import PaperResNet
 from adefs_d2.modeling.trunks.windowed import WindowedResNet
 from benchmarks.speed.harness import Work, compare, report_ratio, samples
 from benchmarks.speed.stock import StockModel
 
-IMAGES = 64
+IMAGES, PAPER = 64, "configs/paper/baseline_R18.yaml"
 
 
 def _inputs() -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -28,12 +29,13 @@ def _inputs() -> list[tuple[torch.Tensor, torch.Tensor]]:
         for name in ("novel_set", "img_path", "img_path2size")
     )
     boxes, rng, inputs = defaultdict(list), np.random.default_rng(0), []
+    framing = Framing.from_config(load_config(PAPER), training=False)
     for item in novel:
         left, right, top, bottom = item["box"]
         boxes[item["img"]].append((left, top, right - left + 1, bottom - top + 1))
     for image in rng.choice(sorted(boxes), IMAGES, replace=False):
         height, width = sizes[paths[image]]
-        rows, columns = resized_shape(height, width, 800, 1500, enlarge=True)
+        rows, columns = framing.resized_shape(height, width, 800)
         crops = corners(
             torch.tensor([draw_crop_box(box, height, width, rng) for box in boxes[image]])
         )
@@ -63,7 +65,7 @@ def _whole_images() -> Work:
 
 
 def _windows() -> Work:
-    trunk = PaperResNet(load_config("configs/paper/baseline_R18.yaml"))
+    trunk = PaperResNet(load_config(PAPER))
     weights = _stock_model().backbone.state_dict().values()
     trunk.layers.load_state_dict(dict(zip(trunk.layers.state_dict(), weights, strict=True)))
     windowed, inputs = WindowedResNet(trunk.to(memory_format=torch.channels_last), 3), _inputs()

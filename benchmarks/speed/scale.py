@@ -53,7 +53,7 @@ def _opening(folder: Path) -> Work:
 
 def _starting(folder: Path) -> Work:
     from adefs_d2.config import load_config
-    from adefs_d2.data.datasets import open_benchmark
+    from adefs_d2.data.catalog import open_benchmark
     from adefs_d2.engine.trainer import Trainer
 
     multiprocessing.set_start_method("fork", force=True)

@@ -13,9 +13,8 @@ import torch
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.config import load_config
 from adefs_d2.data.batch import collate
-from adefs_d2.data.datasets import open_benchmark
+from adefs_d2.data.catalog import open_benchmark
 from adefs_d2.data.label_space import LabelSpace, make_label_space
-from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.engine.trainer import Trainer
 from benchmarks.speed.harness import Work, compare, report_ratio
 from benchmarks.speed.stock import StockModel, stock_mapper, with_label_file
@@ -79,10 +78,10 @@ def _as_in_full_ade(benchmark: Benchmark, regions: np.ndarray) -> LabelSpace:
 
 def _ours(workload: Workload, config: str, overrides: list[object]) -> Work:
     trainer = workload.trainer(config, overrides)
-    mapper = RegionMapper(trainer.cfg, training=True, targets=trainer.model.target_makers())
+    mapper = trainer.model.mapper(training=True, targets=trainer.model.target_makers())
 
     def load(group: list[dict]) -> object:
-        return collate([mapper(record) for record in group], trainer.padding)
+        return collate([view for record in group for view in mapper(record)], trainer.padding)
 
     return workload.work(workload.groups(trainer), load, trainer.step)
 

@@ -1,4 +1,5 @@
 # AGAM on a prototypical network with Conv-4, for CUB: 5-way 1-shot episodes of 84-pixel images.
+_BASE_: ../Base-ADEFS.yaml
 INPUT:
   VIEW: region
   RANDOM_FLIP: horizontal
@@ -15,7 +16,7 @@ SOLVER:
   OPTIMIZER: adam
   BASE_LR: 0.001
   WEIGHT_DECAY: 0.0005
-  WARMUP_SHARE: 0
+  WARMUP_SHARE: 0.0
   LR_SCHEDULER_NAME: WarmupMultiStepLR
   STEPS: [3750, 7500, 11250]  # every 15,000 episodes
   MAX_ITER: 12500  # 50,000 episodes

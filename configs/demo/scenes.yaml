@@ -1,4 +1,5 @@
 # A narrow ResNet-10 for the generated scenes: about a minute on two cores.
+_BASE_: ../Base-ADEFS.yaml
 INPUT:
   MIN_SIZE_TRAIN: [128]
   MIN_SIZE_TEST: 128
@@ -18,4 +19,5 @@ TEST:
   EVAL_PERIOD: 260
 FEWSHOT:
   TRIALS: 10
+  CLASSIFIERS: [linear]
 OUTPUT_DIR: output/demo

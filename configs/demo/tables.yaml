@@ -1,5 +1,6 @@
 # A small schedule for the generated scenes, to lay over every row: `adefs reproduce --overlay`.
 # The trunks keep their depth, at a quarter of the width.
+_BASE_: ../Base-ADEFS.yaml
 INPUT:
   MIN_SIZE_TRAIN: [96]
   MIN_SIZE_TEST: 96

@@ -1,4 +1,5 @@
 # Tables 1 to 3, first row: classification alone. The paper's model, input and solver are the defaults.
+_BASE_: ../Base-ADEFS.yaml
 MODEL:
   RESNETS:
     DEPTH: 18

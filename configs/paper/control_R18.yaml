@@ -3,5 +3,5 @@ _BASE_: baseline_R18.yaml
 SUPERVISION:
   SOURCES: [box]
   CURRICULUM: True
-  BOX: {SHARE: 0}
+  BOX: {SHARE: 0.0}
 OUTPUT_DIR: output/control_R18

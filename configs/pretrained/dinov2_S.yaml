@@ -1,5 +1,6 @@
 # Pretrained track: a frozen DINOv2-S sees each region in its own window, and the region is pooled
 # under the mask that a small head, trained on the base classes, predicts.
+_BASE_: ../Base-ADEFS.yaml
 INPUT:
   VIEW: region
 MODEL:

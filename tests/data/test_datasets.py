@@ -13,17 +13,16 @@ from detectron2.data import (
     get_detection_dataset_dicts,
 )
 from detectron2.data.detection_utils import read_image
-from detectron2.modeling import build_model
 from detectron2.utils.visualizer import Visualizer
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.data.datasets import RegionDataset, open_benchmark, register_benchmark
-from adefs_d2.data.mapper import RegionMapper
+from adefs_d2.data.catalog import open_benchmark, register_benchmark
+from adefs_d2.data.datasets import RegionDataset
 
 
 @pytest.fixture(autouse=True)
 def registered(benchmark):
-    register_benchmark(benchmark)
+    register_benchmark(benchmark.folder)
 
 
 def test_the_four_datasets_hold_each_annotation_once(benchmark_folder):
@@ -85,15 +84,6 @@ def test_detectron2s_mapper_and_loader_take_crop_boxes_as_proposals():
     assert (crops.area() / tight.area()).tolist() == pytest.approx([2.7] * len(tight), abs=0.3)
 
 
-def test_build_model_gives_a_model_that_takes_a_list_of_dicts(tiny_config):
-    model = build_model(cfg := tiny_config("SUPERVISION.SOURCES", ["box"]))
-    mapper = RegionMapper(cfg, training=True, targets=model.target_makers())
-    dataset = DatasetCatalog.get("adefs_base_train")
-    losses = model([mapper(dataset[0]), mapper(dataset[1])])
-    assert sorted(losses) == ["loss_box", "loss_cls"]
-    assert losses["loss_cls"].item() == pytest.approx(np.log(14), abs=1)
-
-
 def test_a_missing_root_is_named(tiny_config):
     with pytest.raises(UserError, match=r"DATASETS\.ROOT"):
-        open_benchmark(tiny_config("DATASETS.ROOT", ""))
+        open_benchmark(tiny_config("DATASETS.ROOT", "", "DATASETS.TRAIN", "unregistered"))

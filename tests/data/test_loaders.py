@@ -16,7 +16,7 @@ def test_a_step_is_the_same_with_workers_and_after_a_restart(benchmark, tiny_con
         random_views = "INPUT.RANDOM_FLIP", "horizontal", "INPUT.COLOR_JITTER", 0.3
         cfg = tiny_config("DATALOADER.NUM_WORKERS", workers, *random_views)
         sampler = shuffled_batches(dataset.image_sizes(), 4, cfg.SEED, group=True)
-        mapper = RegionMapper(cfg, training=True)
+        mapper = RegionMapper.from_config(cfg, training=True)
         return list(training_loader(cfg, dataset, mapper, sampler, steps, 8))[-1]
 
     unbroken, restarted = last_batch(0, range(5)), last_batch(2, range(3, 5))
@@ -31,7 +31,7 @@ def test_evaluation_sees_every_region_once(view, benchmark, tiny_config):
     )
     regions = benchmark.regions_in("novel_val")
     dataset = RegionDataset(benchmark, regions, one_region_each=view == "region")
-    loader = evaluation_loader(cfg, dataset, RegionMapper(cfg, training=False), 8)
+    loader = evaluation_loader(cfg, dataset, RegionMapper.from_config(cfg, training=False), 8)
     assert torch.cat([batch.regions for batch in loader]).tolist() == regions.tolist()
 
 
@@ -40,4 +40,4 @@ def test_a_missing_image_in_a_worker_is_one_plain_error(benchmark_folder, tiny_c
     benchmark.image_root = tmp_path
     dataset = RegionDataset(benchmark, benchmark.regions_in("novel_val"))
     with pytest.raises(UserError, match=r"^\S+\.jpg is missing\.$"):
-        list(evaluation_loader(cfg, dataset, RegionMapper(cfg, training=False), 8))
+        list(evaluation_loader(cfg, dataset, RegionMapper.from_config(cfg, training=False), 8))

@@ -1,5 +1,7 @@
 """Pixels, boxes, masks and label maps stay aligned through every view."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,8 +13,9 @@ from scipy import ndimage
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.data.batch import PAD_COLOUR, pad_images
+from adefs_d2.data.framing import Framing
 from adefs_d2.data.mapper import RegionMapper
-from adefs_d2.data.views import View, region_windows, resized_shape
+from adefs_d2.data.views import View
 
 # What stores an upright picture so that this EXIF orientation restores it.
 STORED = {
@@ -79,7 +82,7 @@ def path(tmp_path_factory):
 def test_everything_stays_aligned(view, tiny_config, path):
     cfg = tiny_config("INPUT.RANDOM_FLIP", "horizontal", "INPUT.REGION.SIZE", 48, *view)
     samples = []
-    mapper = RegionMapper(cfg, training=True, targets={"spy": samples.append})
+    mapper = replace(RegionMapper.from_config(cfg, training=True), targets={"spy": samples.append})
 
     @settings(max_examples=30, deadline=None, derandomize=True, database=None)
     @given(objects(), st.sampled_from([1, *STORED]), st.integers(0, 1000))
@@ -129,14 +132,15 @@ def test_everything_stays_aligned(view, tiny_config, path):
         ((1, 9000), True, (1, 1500)),
     ],
 )
-def test_the_papers_input_size(size, enlarge, expected):
-    assert resized_shape(*size, 800, 1500, enlarge) == expected
+def test_the_papers_input_size(size, enlarge, expected, tiny_config):
+    framing = Framing.from_config(tiny_config("INPUT.ENLARGE", enlarge), training=False)
+    assert framing.resized_shape(*size, 800) == expected
 
 
 def test_region_windows(tiny_config):
     boxes = torch.tensor([[100.0, 100, 200, 140], [0, 0, 4, 4], [0, 0, 400, 300]])
-    settings = tiny_config("INPUT.REGION.SCALE", 1.5, "INPUT.REGION.MIN_WINDOW", 80).INPUT.REGION
-    windows = region_windows(boxes, torch.tensor([400.0, 300]), settings)
+    cfg = tiny_config("INPUT.REGION.SCALE", 1.5, "INPUT.REGION.MIN_WINDOW", 80)
+    windows = Framing.from_config(cfg, training=False).windows(boxes, torch.tensor([400.0, 300]))
     assert windows.tolist() == [[75, 45, 225, 195], [0, 0, 80, 80], [0, 0, 400, 300]]
 
 
@@ -147,7 +151,17 @@ def test_padding_is_below_and_to_the_right():
     assert torch.equal(pad_images(images, 8), expected)
 
 
-def test_an_image_that_changed_size_is_refused(path):
+def test_an_image_that_changed_size_is_refused(path, tiny_config):
     Image.new("RGB", (30, 20)).save(path)
     with pytest.raises(UserError, match=r"picture\.jpg is 30x20, but was 60x40"):
-        View((0, 0, 60, 40), 40, 60).read(path, (40, 60), reduced=True)
+        record = {"file_name": path, "height": 40, "width": 60, "proposal_boxes": [[0, 0, 9, 9]]}
+        RegionMapper.from_config(tiny_config(), training=False)(record)
+
+
+@pytest.mark.parametrize("window", [(3.3, 7.9, 30.1, 25.5), (0, 0, 200, 150), (90.5, 0, 200, 61)])
+def test_a_window_warped_from_bytes_is_the_exact_one_rounded(window):
+    noise = np.random.default_rng(0).integers(256, size=(30, 40, 3), dtype=np.uint8)
+    image = Image.fromarray(noise).resize((200, 150), Image.Resampling.BICUBIC)
+    view = View(window, 48, 48, is_crop=True)
+    errors = (view.render(image, (150, 200)) - view.render(image, (150, 200), exact=True)).abs()
+    assert errors.max() < 2 and errors.mean() < 0.35

@@ -12,9 +12,9 @@ from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.evaluate import finetune_and_evaluate, validate_checkpoint
 from adefs_d2.engine.weights import load_model
-from adefs_d2.fewshot.classifiers.span import LinearScorer
 from adefs_d2.fewshot.extraction import extract
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.query_head import LinearScorer
 
 
 class Touches:
@@ -114,7 +114,7 @@ def test_the_finetuned_checkpoint_gives_the_first_trials_accuracy(tiny_run, benc
         Benchmark(benchmark_folder),
     )
     novel, regions = checkpoint.content["novel_classifier"], benchmark.regions_in("novel_test")
-    features = extract(load_model(checkpoint.config())[0], benchmark, regions).query
+    features = extract(*load_model(checkpoint.config())[:2], benchmark, regions).query
     guesses = LinearScorer(**novel["state"])(features).argmax(dim=1).tolist()
     right = [
         novel["class_ids"][guess] == item.category_id
@@ -154,6 +154,36 @@ def test_a_checkpoint_of_format_1_gives_the_figures_that_it_gave(tmp_path):
     settings |= {"SUPERVISION.SOURCES": "fcn,attributes", "FEWSHOT.CLASSIFIERS": "ridge"}
     settings |= {"FEWSHOT.SHOTS": 1, "FEWSHOT.TRIALS": 3}
     cfg = read_checkpoint(stored / "checkpoint.pth").config(settings)
-    assert validate_checkpoint(cfg) == pytest.approx(answers["base_val"], abs=0.1)
-    rows = finetune_and_evaluate(cfg)["results"]
-    assert [row["top1"] for row in rows] == pytest.approx(answers["top1"])
+    figures = validate_checkpoint(cfg)
+    assert {name: figures[name] for name in answers["base_val"]} == pytest.approx(
+        answers["base_val"], abs=0.1
+    )
+    rows = finetune_and_evaluate(cfg).results
+    assert [row.top1 for row in rows] == pytest.approx(answers["top1"])
+
+
+def test_validation_regions_that_another_build_trained_on_are_refused(
+    adefs, tiny_arguments, tiny_run, scenes, tmp_path
+):
+    options = BuildOptions(base_min=25, novel_min=7, workers=1, seed=1)
+    build_benchmark(scenes, tmp_path / "reseeded", options)
+    first, second = (Benchmark(folder) for folder in (tiny_arguments("")[3], tmp_path / "reseeded"))
+
+    def places(benchmark, subset):
+        items = (benchmark.annotations[region] for region in benchmark.regions_in(subset))
+        return {(item.image_id, item.bbox) for item in items}
+
+    seen = len(places(first, "base_train") & places(second, "base_val"))
+    content = torch.load(tiny_run / "model_final.pth")
+    del content["provenance"]["trained_regions"]
+    torch.save(content, tmp_path / "unrecorded.pth")
+    for weights, cause in [
+        (tiny_run / "model_final.pth", f"trained on {seen} of the"),
+        (tmp_path / "unrecorded.pth", "another build"),
+    ]:
+        arguments = tiny_arguments(tmp_path, "MODEL.WEIGHTS", weights)
+        status, _, message = adefs(
+            "train", "--eval-only", *arguments, "DATASETS.ROOT", second.folder
+        )
+        assert (status, cause in message) == (2, True), message
+        assert adefs("train", "--eval-only", *arguments)[0] == 0

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from adefs_d2.data.datasets import open_benchmark
+from adefs_d2.data.catalog import open_benchmark
 from adefs_d2.engine.trainer import Trainer
 
 # One plain SGD step with a rate of 1 changes each weight by its gradient.

@@ -92,7 +92,7 @@ def test_sigterm_to_every_process_saves_and_exits_cleanly(
     settings = ["SOLVER.MAX_ITER", 120, "DATASETS.MAX_PER_CLASS", 3]
     arguments = tiny_arguments(tmp_path / "stopped", *settings, "DATALOADER.NUM_WORKERS", 2)
     process = start_adefs("train", *arguments)
-    assert any("iter: 19" in line for line in process.stdout)
+    assert any("of 120, loss" in line for line in process.stdout)
     os.killpg(process.pid, signal.SIGTERM)
     output = process.communicate(timeout=120)[0]
     assert process.returncode == 0, output

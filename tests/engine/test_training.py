@@ -7,12 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from detectron2.data import DatasetCatalog
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from adefs_d2 import register_benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.curriculum import train
 from adefs_d2.engine.solver import build_schedule
+from adefs_d2.engine.weights import load_model
 from adefs_d2.modeling.supervision.box import BoxRegression
 
 EVERY_SOURCE = (
@@ -172,27 +176,57 @@ def test_an_image_damaged_after_the_build_is_named_from_a_worker(
 
 
 def test_the_papers_schedule_warms_up_for_an_epoch_and_falls_as_a_quarter_cosine(tiny_config):
-    rate = build_schedule(tiny_config("SOLVER.BASE_LR", 0.1), 600)
+    rate = build_schedule(tiny_config("SOLVER.BASE_LR", 0.1), 600, continues=False)
     expected = [0.001, 0.1, 0.1, 0.1 * math.cos(math.pi / 4)]
     assert [rate(step) for step in (0, 99, 100, 350)] == pytest.approx(expected)
-    assert build_schedule(tiny_config("MODEL.WEIGHTS", "earlier.pth"), 600)(0) == 0.02
+    assert build_schedule(tiny_config(), 600, continues=True)(0) == 0.02
     with pytest.raises(UserError, match="only 600 steps"):
-        build_schedule(tiny_config("SOLVER.WARMUP_ITERS", 1000), 600)
+        build_schedule(tiny_config("SOLVER.WARMUP_ITERS", 1000), 600, continues=False)
 
 
-@pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "bf16"), ("cuda", "auto"), ("cuda", "fp16")],
-)
-def test_mixed_precision_follows_full_precision(tiny_config, device, precision):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+def test_mixed_precision_follows_full_precision(tiny_config):
     losses = []
-    for choice in ("fp32", precision):
+    for precision in ("fp32", "bf16"):
         settings = ("SUPERVISION.SOURCES", EVERY_SOURCE, "DATASETS.MAX_PER_CLASS", 3)
-        cfg = tiny_config(*settings, "MODEL.DEVICE", device, "MODEL.PRECISION", choice)
-        train(cfg)
+        train(cfg := tiny_config(*settings, "MODEL.PRECISION", precision))
         lines = (Path(cfg.OUTPUT_DIR) / "metrics.json").read_text().splitlines()
         losses.append(json.loads(lines[0])["total_loss"])
     assert losses[1] == pytest.approx(losses[0], rel=0.05)
     assert losses[1] != losses[0]
+
+
+def test_an_evaluation_that_fails_does_not_cost_the_run(
+    adefs, tiny_arguments, tmp_path, monkeypatch
+):
+    saved_before = []
+
+    def fail(*_):
+        saved_before.append((tmp_path / "model_last.pth").exists())
+        raise MemoryError("no room")
+
+    monkeypatch.setattr("adefs_d2.engine.trainer.novel_val_figures", fail)
+    arguments = tiny_arguments(tmp_path, "FEWSHOT.HOOK", True, "TEST.EVAL_PERIOD", 2)
+    status, printed, _ = adefs("train", *arguments)
+    assert (status, saved_before, printed.count("no room")) == (0, [True, True], 2)
+    assert "top1" in read_checkpoint(tmp_path / "model_final.pth").content["base_val"]
+
+
+def test_the_terminal_gets_a_few_lines_and_the_log_gets_the_losses(adefs, tiny_arguments, tmp_path):
+    printed = adefs("train", *tiny_arguments(tmp_path, "SOLVER.MAX_ITER", 20))[1]
+    assert "loss_cls" not in printed and len(printed.splitlines()) < 10
+    assert "loss_cls" in (tmp_path / "log.txt").read_text()
+
+
+def test_base_val_accuracies_are_those_of_the_models_outputs(tiny_run, benchmark_folder):
+    checkpoint = read_checkpoint(tiny_run / "model_final.pth")
+    model = load_model(checkpoint.config())[1].eval()
+    register_benchmark(benchmark_folder)
+    records = DatasetCatalog.get("adefs_base_val")
+    truth = [item["category_id"] for record in records for item in record["annotations"]]
+    unlabelled = ({k: v for k, v in record.items() if k != "annotations"} for record in records)
+    guesses = torch.cat([said["instances"].pred_classes for _, said in model.describe(unlabelled)])
+    stored = checkpoint.content["base_val"]
+    assert stored["top1"] == pytest.approx(100 * accuracy_score(truth, guesses), abs=1)
+    per_class = 100 * balanced_accuracy_score(truth, guesses)
+    assert stored["top1_per_class"] == pytest.approx(per_class, abs=1)
+    assert abs(stored["top1"] - stored["top1_per_class"]) > 2

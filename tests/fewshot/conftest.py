@@ -13,12 +13,12 @@ def benchmark(benchmark_folder):
 
 @pytest.fixture(scope="session")
 def make_model(tiny_config, benchmark):
-    """An untrained tiny model from KEY, VALUE pairs. Its weights depend on `seed` alone."""
+    """A config from KEY, VALUE pairs, and its untrained model, which depends on `seed` alone."""
     labels = make_label_space(benchmark, benchmark.regions_in("base_train"))
 
     def make(*overrides, seed=0):
         torch.manual_seed(seed)
-        return RegionClassifier(tiny_config(*overrides), labels)
+        return (cfg := tiny_config(*overrides)), RegionClassifier(cfg, labels)
 
     return make
 

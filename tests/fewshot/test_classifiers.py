@@ -129,3 +129,30 @@ def test_degenerate_features_give_finite_scores(name, kind, clusters):
 def test_a_name_cannot_be_taken_twice():
     with pytest.raises(UserError, match="'ridge' is taken"):
         register_classifier("ridge")(type("Mine", (Classifier,), {}))
+
+
+@pytest.mark.parametrize("name", ["linear", "cosine", "prototype", "ridge"])
+@pytest.mark.parametrize("scale", [1e-25, 1e-9, 1e9, 1e18, 1e36])
+def test_features_of_any_size_give_the_same_guesses(name, scale, clusters):
+    features, labels = clusters([6] * 4)
+    draws, support_labels = [torch.arange(24).view(4, 6)[:, :2].flatten()] * 3, labels[::3]
+
+    def guesses(rows):
+        scores = CLASSIFIERS[name]().score_draws(
+            Embeddings(labels, rows, rows), draws, support_labels
+        )
+        return next(scores).argmax(dim=1).tolist()
+
+    assert guesses(scale * features) == guesses(features) == labels.tolist()
+
+
+@pytest.mark.parametrize("name", ["linear", "cosine", "prototype", "ridge"])
+def test_support_rows_that_coincide_among_huge_features_give_finite_scores(name, clusters):
+    features, labels = clusters([6] * 4)
+    rows = torch.arange(0, 24, 6)
+    features = 1e10 * features
+    features[rows] = features[0] * (1 + 1e-7 * torch.arange(4)[:, None])
+    embeddings = Embeddings(labels, features, features)
+    assert (
+        next(CLASSIFIERS[name]().score_draws(embeddings, [rows] * 3, labels[rows])).isfinite().all()
+    )

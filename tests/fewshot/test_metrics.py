@@ -4,8 +4,7 @@ import torch
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, top_k_accuracy_score
 
-from adefs_d2.fewshot.metrics import accuracies, mean_and_interval, summarise_trials
-from adefs_d2.modeling.roi_heads import top_hits
+from adefs_d2.evaluation.metrics import accuracies, mean_and_interval, summarise_trials, top_hits
 
 
 def test_accuracies_are_scikit_learns():

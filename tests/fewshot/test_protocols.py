@@ -6,7 +6,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
-from adefs_d2.config.defaults import own_defaults
+from adefs_d2.config import config_from_settings
 from adefs_d2.fewshot.all_ways import choose_penalty, evaluate_draws
 from adefs_d2.fewshot.classifiers import CLASSIFIERS, Classifier
 from adefs_d2.fewshot.draws import Draws, draw_supports
@@ -63,7 +63,7 @@ def test_the_best_penalty_is_chosen():
 def test_balanced_training_reaches_its_optimum_in_the_default_steps(clusters):
     sizes = [12] * 189 + [5] * 293  # as many classes as the paper has
     features, labels = clusters(sizes, width=32)
-    steps = own_defaults().FEWSHOT.LEARNING_STEPS
+    steps = config_from_settings({}).FEWSHOT.LEARNING_STEPS
     scorer = fit_balanced(features, labels, steps, np.random.default_rng(0))
     units = F.normalize(features - scorer.centre).double()
     reference = LogisticRegression(C=1e4 / len(labels), class_weight="balanced", tol=1e-5)

@@ -5,7 +5,6 @@ from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.data.batch import collate
 from adefs_d2.data.datasets import RegionDataset
 from adefs_d2.data.label_space import make_label_space
-from adefs_d2.data.mapper import RegionMapper
 from adefs_d2.modeling import RegionClassifier
 
 
@@ -40,13 +39,12 @@ def make_batch(benchmark):
     """A training batch for the model, of these items of base-train."""
 
     def make(model, indices=range(4)):
-        by_region = model.cfg.INPUT.VIEW == "region"
+        by_region = model.train_mapper.framing.by_region
         dataset = RegionDataset(
             benchmark, benchmark.regions_in("base_train"), one_region_each=by_region
         )
-        targets = model.target_makers()
-        mapper = RegionMapper(model.cfg, training=True, targets=targets, cache=model.cache)
-        items = [mapper(dataset[index], seed=index) for index in indices]
-        return collate(items, model.backbone.size_divisibility)
+        mapper = model.mapper(training=True, targets=model.target_makers())
+        items = [view for index in indices for view in mapper(dataset[index], seed=index)]
+        return collate(items, model.size_divisibility)
 
     return make

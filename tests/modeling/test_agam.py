@@ -14,6 +14,7 @@ from adefs_d2.config import config_from_settings
 from adefs_d2.data.batch import Batch
 from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.data.samplers import Episodes
+from adefs_d2.data.views import View
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.fewshot.episodes import score_episodes
 from adefs_d2.modeling import RegionClassifier
@@ -64,7 +65,9 @@ def label_space(attributes=ATTRIBUTES):
 
 def make_heads(settings, channels=CHANNELS, attributes=ATTRIBUTES):
     heads = ROI_HEADS_REGISTRY.get("EpisodicROIHeads")
-    return heads(config(settings), Trunk(channels, stride=16), label_space(attributes))
+    return heads(
+        config(settings), Trunk(channels, stride=16).output_shape(), label_space(attributes)
+    )
 
 
 def make_batch(attributes, known=None, images=None):
@@ -72,15 +75,21 @@ def make_batch(attributes, known=None, images=None):
     weight = torch.ones(count) if known is None else known.float()
     targets = {SUPPORT_ATTRIBUTES: {"attributes": attributes, "weight": weight}}
     nothing = torch.zeros(count, dtype=torch.int64)
-    return Batch([""] * count, images, [], torch.zeros(count, 5), nothing, nothing, targets)
+    views, rois = [View((0, 0, 36, 36), 36, 36)] * count, torch.zeros(count, 5)
+    return Batch([""] * count, views, [1] * count, images, [], rois, nothing, nothing, targets)
 
 
-def as_features(maps):
-    return Features(maps, 16, torch.zeros(len(maps), 5), nn.Identity())
+def as_features(maps, batch=None):
+    return Features(maps, 16, torch.zeros(len(maps), 5), targets=batch.targets if batch else {})
+
+
+def totals_of(heads, maps, attributes, known):
+    batch = make_batch(attributes, known)
+    return heads.own_losses(as_features(maps, batch), batch.classes)
 
 
 def losses_of(heads, maps, attributes, known=None):
-    totals = heads(as_features(maps), make_batch(attributes, known))
+    totals = totals_of(heads, maps, attributes, known)
     return {name: total.sum / total.weight for name, total in totals.items()}
 
 
@@ -145,7 +154,7 @@ def test_embeddings_and_losses_follow_the_formulas(ablation, inputs):
     as_support = np.array([embedding for embedding, _ in guided])
     with torch.no_grad():
         np.testing.assert_allclose(heads.embed(as_features(maps)), as_query, atol=1e-5)
-        found = heads.embed_support(as_features(maps), make_batch(attributes))
+        found = heads.embed_support(as_features(maps, make_batch(attributes)))
         np.testing.assert_allclose(found, as_support, atol=1e-5)
 
     metric = []
@@ -212,7 +221,7 @@ def test_training_reads_the_attributes_of_support_examples_only(head, inputs):
 def test_a_class_without_attributes_takes_the_self_guided_branch(inputs):
     heads, (maps, attributes) = make_heads({}), inputs
     known = torch.arange(ROWS) >= SHOTS + QUERIES
-    support = heads.embed_support(as_features(maps), make_batch(attributes, known))
+    support = heads.embed_support(as_features(maps, make_batch(attributes, known)))
     is_self_guided = (support == heads.embed(as_features(maps))).all(dim=1)
     assert torch.equal(is_self_guided, ~known)
     changed = torch.where(known[:, None], attributes, 9.0)
@@ -221,7 +230,7 @@ def test_a_class_without_attributes_takes_the_self_guided_branch(inputs):
 
 def test_with_no_attributes_in_a_batch_every_weight_stays_in_the_graph(inputs):
     heads, (maps, attributes) = make_heads({}), inputs
-    totals = heads(as_features(maps), make_batch(attributes, torch.zeros(ROWS)))
+    totals = totals_of(heads, maps, attributes, torch.zeros(ROWS))
     assert totals["channel_alignment"].sum == totals["spatial_alignment"].sum == 0
     sum(total.sum for total in totals.values()).backward()
     assert all(weight.grad is not None for weight in heads.parameters())
@@ -257,9 +266,9 @@ def test_each_head_on_each_trunk_trains_every_weight(trunk, head, agam):
     assert list(losses) == ["loss_metric", *alignment]
 
     with torch.no_grad():
-        heads, features = model.roi_heads, model.features(batch)
+        heads, features = model.roi_heads, model.feature_maps(batch).shared
         query = heads.embed(features)
-        support = heads.embed_support(features, batch) if agam else query
+        support = heads.embed_support(features) if agam else query
         assert query.shape == (6, {"Conv4": 64, "ResNet12": 512}[trunk] * 2 * 2)
         scores = heads.metric_head(support[None, [0, 3], None], query[None, [1, 2, 4, 5]])[0]
     expected = -scores.log_softmax(dim=1)[range(4), [0, 0, 1, 1]].mean()
@@ -301,9 +310,11 @@ class ClutteredClasses:
             sum(losses_of(heads, trunk(self.maps[rows]), self.attributes[rows]).values()).backward()
             optimizer.step()
         with torch.no_grad():
-            features = as_features(trunk(self.maps[self.novel]))
+            features = as_features(
+                trunk(self.maps[self.novel]), make_batch(self.attributes[self.novel])
+            )
             query = heads.embed(features)
-            support = heads.embed_support(features, make_batch(self.attributes[self.novel]))
+            support = heads.embed_support(features)
         embeddings = Embeddings(self.novel, query, query if support is None else support)
         testing = Episodes(self.labels[self.novel], 5, 1 + 15, "novel").draw(1000, rng)
         return score_episodes(heads.metric_head, embeddings, testing, shots=1)[:, 0]

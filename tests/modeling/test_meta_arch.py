@@ -6,8 +6,8 @@ import pytest
 import torch
 from PIL import Image
 
+from adefs_d2.common.errors import UserError
 from adefs_d2.data.batch import collate
-from adefs_d2.data.mapper import RegionMapper
 
 SOURCES = ["attributes", "hierarchy", "scene", "box", "mask", "fcn"]
 
@@ -20,10 +20,10 @@ def frozen(make_model, tmp_path):
 
 def embed(model, record):
     """The regions' features, and whether they came from the cache."""
-    item = RegionMapper(model.cfg, training=False, cache=model.cache)(record)
-    hit = item["feature_map"] is not None
-    batch = collate([item], model.backbone.size_divisibility)
-    return model.roi_heads.embed(model.features(batch)), hit
+    (item,) = model.mapper(training=False, targets={})(record)
+    hit = item.feature_map is not None
+    batch = collate([item], model.size_divisibility)
+    return model.roi_heads.embed(model.feature_maps(batch).shared), hit
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
@@ -86,11 +86,39 @@ def test_a_truncated_entry_is_computed_again(kept, frozen, base_train, tmp_path)
 def test_cached_maps_of_different_sizes_make_one_batch(frozen, make_batch):
     model = frozen("INPUT.MIN_SIZE_TRAIN", [48, 64, 96])
     batch = make_batch(model, range(6))
-    together = model.roi_heads.embed(model.features(batch))
+    together = model.roi_heads.embed(model.feature_maps(batch).shared)
     assert len({item.feature_map.shape for item in batch.cached}) > 1
-    alone = [model.roi_heads.embed(model.features(make_batch(model, [n]))) for n in range(6)]
+    alone = [
+        model.roi_heads.embed(model.feature_maps(make_batch(model, [n])).shared) for n in range(6)
+    ]
     torch.testing.assert_close(together, torch.cat(alone))
 
 
 def test_random_colours_bypass_the_cache(frozen, make_batch):
     assert not make_batch(frozen("INPUT.COLOR_JITTER", 0.2)).cached
+
+
+def test_missing_windows_go_through_the_trunk_together(frozen, make_batch):
+    model, calls = frozen("INPUT.VIEW", "region", "INPUT.REGION.SIZE", 32), []
+    model.backbone.register_forward_hook(lambda _, inputs, __: calls.append(len(inputs[0])))
+    model(make_batch(model, range(3)))
+    model(make_batch(model, range(8)))
+    assert calls == [3, 5]
+
+
+def test_the_cache_stays_under_its_limit_and_keeps_what_was_used_last(frozen, base_train, tmp_path):
+    (foreign := tmp_path / "cache" / "a" / "b" / "mine.npy").parent.mkdir(parents=True)
+    foreign.write_bytes(bytes(10**5))
+    model = frozen("MODEL.BACKBONE.CACHE_LIMIT_GB", 5e-5)
+    for index in range(12):
+        embed(model, base_train[index])
+        assert embed(model, base_train[0])[1]
+    sizes = [path.stat().st_size for path in model.cache.folder.rglob("*.npy")]
+    assert 1 < len(sizes) < 12 and sum(sizes) <= 50_000
+    assert foreign.exists()
+
+
+def test_an_unusable_cache_folder_names_the_setting(frozen, base_train, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(UserError, match=r"MODEL\.BACKBONE\.CACHE_DIR"):
+        embed(frozen(), base_train[0])

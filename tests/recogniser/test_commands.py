@@ -5,16 +5,15 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageFont
+from PIL import Image
 
 from adefs_d2 import Recogniser
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
-from adefs_d2.fewshot.classifiers.span import LinearScorer
 from adefs_d2.fewshot.extraction import extract
-from adefs_d2.recogniser.pictures import FONT
-from adefs_d2.recogniser.predictor import load_finetuned
+from adefs_d2.modeling.query_head import LinearScorer
+from adefs_d2.recogniser.predictor import load_checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -114,35 +113,29 @@ def test_pictures_of_one_name_do_not_collide(adefs, recogniser_file, examples, t
     assert adefs(*arguments, "--box", "20,20,40,30", "--unknown-below", 0)[0] == 0
     assert len(list((tmp_path / "drawn").iterdir())) == 7
     pictures = [np.array(Image.open(f"drawn/0{n}.labelled.jpg")) for n in ("", "-2", "-3")]
-    assert [picture[150, 200].argmax() for picture in pictures] == [2, 1, 0]  # blue, green, red
-    # Enlarged five times, the box's bottom edge is a bright line on the grey noise.
-    assert all(picture[249:251, 110:290].max(axis=2).min() > 200 for picture in pictures)
+    assert [picture[210, 240].argmax() for picture in pictures] == [2, 1, 0]  # blue, green, red
+    # Enlarged six times, the box's bottom edge is a bright line on the grey noise.
+    assert all(picture[298:301, 130:350].max(axis=(0, 2)).min() > 200 for picture in pictures)
     assert "--overwrite" in adefs(*arguments)[2]
 
 
-def test_the_font_has_accents():
-    font = ImageFont.truetype(FONT, 20)
-    assert len({bytes(font.getmask(letter)) for letter in "eéřßжλ\U0010ffff"}) == 7
-
-
-def test_a_trained_checkpoint_teaches_but_does_not_predict(adefs, tiny_run, examples):
+def test_a_trained_checkpoint_teaches(adefs, tiny_run, examples):
     weights = tiny_run / "model_final.pth"
     assert adefs("teach", examples, "--weights", weights, "--output", "r")[0] == 0
-    trunk = Recogniser.load("r").embedder.model.backbone.state_dict()
+    trunk = Recogniser.load("r").encoder.model.backbone.state_dict()
     stored = read_checkpoint(weights).weights
     assert all(torch.equal(stored[f"backbone.{name}"], trunk[name]) for name in trunk)
-    assert "teach --weights" in adefs("predict", weights, examples)[2]
 
 
 def test_the_finetuned_model_predicts_as_evaluation_does(adefs, tiny_run, benchmark_folder):
     path, benchmark = tiny_run / "model_fewshot.pth", Benchmark(benchmark_folder)
     checkpoint, regions = read_checkpoint(path), benchmark.regions_in("novel_test")[:1]
     stored = checkpoint.content["novel_classifier"]
-    vectors = extract(load_model(checkpoint.config())[0], benchmark, regions).query
+    vectors = extract(*load_model(checkpoint.config())[:2], benchmark, regions).query
     scores = LinearScorer(**stored["state"])(vectors)[0].softmax(dim=0)
     image = benchmark.image_path(benchmark.images[benchmark.regions["image"][regions[0]]])
-    predictor = load_finetuned(path, None)
-    predictor.embedder.box_growth = 1
+    predictor = load_checkpoint(path, None)
+    predictor.encoder.box_growth = 1
     (found,) = predictor.predict(image, [benchmark.annotations[regions[0]].crop_box], top_k=99)
     expected = dict(zip(stored["class_names"], scores.tolist(), strict=True))
     assert {item.label: item.probability for item in found.top} == pytest.approx(expected, abs=1e-3)

@@ -7,7 +7,7 @@ import torch
 
 import adefs_d2
 from adefs_d2 import Recogniser
-from adefs_d2.recogniser.predictor import load_finetuned
+from adefs_d2.recogniser.predictor import load_checkpoint
 
 
 @pytest.mark.parametrize("model", ["image", "image_vit", "region", "region_vit"])
@@ -21,7 +21,7 @@ def test_onnxruntime_gives_the_same_predictions(model, configs, paint, adefs, tm
     images = {label: [blotches(40, 50) for _ in range(3)] for label in ("é", "<b>", "c")}
     taught = Recogniser.teach(images, config=configs[model])
     generator = torch.Generator().manual_seed(0)
-    for name, tensor in taught.embedder.state_dict().items():
+    for name, tensor in taught.encoder.model.state_dict().items():
         if name.endswith(("running_mean", "bias")):  # zeros would hide a wrong folding
             tensor.normal_(0, 0.02, generator=generator)
     taught.save(tmp_path / "r")
@@ -54,6 +54,6 @@ def test_the_finetuned_model_exports(tiny_run, paint, adefs, tmp_path):
     assert "--overwrite" in adefs("export", path, "--output", tmp_path / "f.onnx")[2]
     inputs = {"image": image, "boxes": np.float32([[5, 9, 40, 30]])}
     probabilities, familiarity = onnxruntime.InferenceSession(tmp_path / "f.onnx").run(None, inputs)
-    (expected,) = load_finetuned(path, None).predict(image, inputs["boxes"])
+    (expected,) = load_checkpoint(path, None).predict(image, inputs["boxes"])
     assert probabilities.max() == pytest.approx(expected.probability, abs=1e-4)
     assert familiarity.tolist() == [1]

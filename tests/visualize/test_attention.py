@@ -45,12 +45,12 @@ def test_models_are_named_after_their_settings(checkpoints):
 def test_grad_cam_equals_its_closed_form_on_evaluations_embeddings(
     name, checkpoints, benchmark_folder
 ):
-    model = load_model(read_checkpoint(checkpoints[name]).config())[0]
+    cfg, model, _ = load_model(read_checkpoint(checkpoints[name]).config())
     benchmark, shots = Benchmark(benchmark_folder), 2
     episode = draw_episode(benchmark, "novel_test", ways=3, examples=shots + 2, seed=0)
     found = explain(model, benchmark, episode, shots)
 
-    embeddings = extract(model, benchmark, np.sort(episode.ravel()))
+    embeddings = extract(cfg, model, benchmark, np.sort(episode.ravel()))
     rows = torch.from_numpy(np.searchsorted(embeddings.regions, episode))
     prototypes = embeddings.support[rows[:, :shots]].mean(dim=1)
     for number, query in enumerate(embeddings.query[rows[:, shots:].flatten()]):

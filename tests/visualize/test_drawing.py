@@ -12,6 +12,7 @@ from adefs_d2.visualize.drawing import (
     class_colour,
     draw_label_map,
     draw_objects,
+    font,
 )
 from adefs_d2.visualize.heads import RegionAnswer, Segmentation, draw_heads
 
@@ -102,3 +103,7 @@ def test_any_photo_and_name_give_a_picture_of_bounded_size(shape, name):
     pixels = np.zeros((*shape, 3), np.uint8)
     picture = draw_heads(pixels, regions, segmentation=segmentation, scene=name, title=name)
     assert max(picture.size) < 2200 and where(picture, class_colour(1)).any()
+
+
+def test_the_font_has_accents():
+    assert len({bytes(font(20).getmask(letter)) for letter in "eéřßжλ\U0010ffff"}) == 7

@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from adefs_d2.common.seeds import derive_seed, generator
 from adefs_d2.data.samplers import Episodes
 from adefs_d2.fewshot.classifiers.base import Classifier, Scorer, register_classifier
 from adefs_d2.fewshot.classifiers.span import class_means
 from adefs_d2.modeling.metric_heads import METRIC_HEADS, episode_losses
+from adefs_d2.modeling.query_head import unit
 
 WIDTH, MAX_WAYS, MAX_EXAMPLES, PAIRS_AT_ONCE = 256, 20, 10, 50_000
 
@@ -39,7 +39,7 @@ class MetricNetwork(Classifier):
         network.requires_grad_(False)
 
     def _embed(self, features: Tensor) -> Tensor:
-        return self.embedding(F.normalize(features - self.centre, dim=-1))
+        return self.embedding(unit(features - self.centre))
 
     def fit(self, support: Tensor, labels: Tensor) -> Scorer:
         ways = int(labels.max()) + 1

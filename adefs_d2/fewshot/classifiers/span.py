@@ -7,49 +7,38 @@ fit needs only their S x S inner products, which all draws read from one shared 
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from adefs_d2.common.errors import UserError
 from adefs_d2.fewshot.classifiers.base import Classifier
-from adefs_d2.fewshot.embeddings import Embeddings
+from adefs_d2.fewshot.embeddings import MIN_SPREAD, Embeddings
 from adefs_d2.modeling.products import inner_products
-
-TINY = 1e-12
-MIN_SPREAD = 1e-3  # below it, centring the products would leave mostly rounding error
-
-
-class LinearScorer(nn.Module):
-    """scores = weight . unit(query - centre) + bias"""
-
-    centre: Tensor
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(self, centre: Tensor, weight: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("centre", centre)
-        self.register_buffer("weight", weight)
-        self.register_buffer("bias", bias)
-
-    def forward(self, queries: Tensor) -> Tensor:
-        return F.linear(F.normalize(queries - self.centre, dim=1), self.weight, self.bias)
+from adefs_d2.modeling.query_head import LinearScorer, unit
 
 
 class SpanClassifier(Classifier):
+    """A subclass writes only `solve`."""
+
     def solve(self, gram: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """From the unit examples' (S, S) products: their (S, classes) coefficients, and a bias."""
         raise NotImplementedError
 
     def fit(self, support: Tensor, labels: Tensor) -> LinearScorer:
-        centre = support.mean(dim=0)
-        units = F.normalize(support - centre, dim=1)
+        centre = (support / len(support)).sum(dim=0)  # a plain sum could overflow
+        if not (support - centre).isfinite().all():
+            raise UserError("The features are not finite: the model's training diverged.")
+        units = unit(support - centre)
         coefficients, bias = self.solve(units @ units.T, labels)
         return LinearScorer(centre, coefficients.T @ units, bias)
 
     def score_draws(
         self, embeddings: Embeddings, draws: Sequence[Tensor], labels: Tensor
     ) -> Iterator[Tensor]:
-        if not embeddings.worth_sharing(len(draws) * len(labels)) or embeddings.spread < MIN_SPREAD:
+        if (
+            not embeddings.worth_sharing(len(draws) * len(labels))
+            or not embeddings.has_precise_products
+        ):
             yield from super().score_draws(embeddings, draws, labels)
             return
         # The same as `fit`, with the centring and scaling done on inner products.
@@ -62,13 +51,16 @@ class SpanClassifier(Classifier):
             with_centre = products.mean(dim=0)
             centre_square = with_centre.mean()
             centred = products.sub_(with_centre).sub_(with_centre[:, None] - centre_square)
-            scales = centred.diagonal().clamp(min=TINY).rsqrt()
+            squares = embeddings.query_squares - 2 * cross.mean(dim=0) + centre_square
+            if torch.cat([centred.diagonal(), squares]).min() <= MIN_SPREAD / 10 * centre_square:
+                yield from super().score_draws(embeddings, [rows], labels)  # a row is the centre
+                continue
+            scales = centred.diagonal().rsqrt()
             coefficients, bias = self.solve(centred.mul_(scales).mul_(scales[:, None]), labels)
             coefficients = coefficients * scales[:, None]
             coefficients -= coefficients.mean(dim=0)
-            squares = embeddings.query_squares - 2 * cross.mean(dim=0) + centre_square
             scores = inner_products(cross.T, coefficients.T).sub_(with_centre @ coefficients)
-            yield scores.mul_(squares.clamp(min=TINY).rsqrt()[:, None]).add_(bias)
+            yield scores.mul_(squares.rsqrt()[:, None]).add_(bias)
 
 
 def class_means(labels: Tensor) -> Tensor:

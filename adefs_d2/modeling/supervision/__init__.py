@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
 from adefs_d2.modeling.supervision.base import (

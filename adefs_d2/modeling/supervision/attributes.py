@@ -9,11 +9,13 @@ from adefs_d2.modeling.supervision.multi_label import MultiLabel
 
 @register_supervision("attributes", weight=25, negative_share=0.05)
 class Attributes(MultiLabel):
+    """Trained on those of the class or, where the data has them, of the image."""
+
     def __init__(self, setup: Setup) -> None:
         labels = setup.labels
         available = any(labels.class_attributes) or labels.has_image_attributes
         self.require(available, "attributes for the base classes (adefs build --attributes CSV)")
-        super().__init__(setup, len(labels.attribute_names))
+        super().__init__(setup, labels.attribute_names)
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         return self.sampled(*sample.attributes(self.linear.out_features), sample)

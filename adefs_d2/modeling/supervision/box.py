@@ -1,17 +1,20 @@
 """Regress from the crop box to the tight box, the same way for every class."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.structures import Boxes
 from fvcore.nn import smooth_l1_loss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
-from adefs_d2.modeling.supervision.base import Setup, Supervision, register_supervision
+from adefs_d2.modeling.postprocessing import Output
+from adefs_d2.modeling.supervision.base import Setup, Supervision, field_of, register_supervision
 
 # A regression on thousands of raw activations diverges at the learning rate that suits the
 # classifier, and one on unit vectors learns little more than the mean box. At this length the
@@ -21,6 +24,8 @@ FEATURE_LENGTH = 4.0
 
 @register_supervision("box", weight=5)
 class BoxRegression(Supervision):
+    """Its output replaces `pred_boxes`, which are otherwise the crop boxes."""
+
     metric = "iou"
 
     def __init__(self, setup: Setup) -> None:
@@ -32,7 +37,7 @@ class BoxRegression(Supervision):
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         deltas = self.transform.get_deltas(sample.crop_boxes, sample.tight_boxes)
-        return {"deltas": deltas, "crop": sample.crop_boxes, "tight": sample.tight_boxes}
+        return {"deltas": deltas, "tight": sample.tight_boxes}
 
     def forward(self, features: Features, targets: Targets) -> Tensor:
         return self.linear(FEATURE_LENGTH * F.normalize(features.vectors, dim=1))
@@ -40,11 +45,15 @@ class BoxRegression(Supervision):
     def loss(self, prediction: Tensor, targets: Targets) -> Tensor:
         return smooth_l1_loss(prediction, targets["deltas"], beta=1.0).mean(dim=1)
 
-    def score(self, prediction: Tensor, targets: Targets) -> Tensor:
-        guess, tight = self.transform.apply_deltas(prediction, targets["crop"]), targets["tight"]
-        sides = torch.minimum(guess[:, 2:], tight[:, 2:]) - torch.maximum(
-            guess[:, :2], tight[:, :2]
+    def predict(self, features: Features) -> dict[str, Any]:
+        deltas = self(features, {}).float()
+        return {"pred_boxes": Boxes(self.transform.apply_deltas(deltas, features.rois[:, 1:]))}
+
+    def measure(self, outputs: Sequence[Output], targets: Targets) -> Tensor:
+        guess, tight = field_of(outputs, "pred_boxes"), targets["tight"]
+        low, high = (
+            torch.maximum(guess[:, :2], tight[:, :2]),
+            torch.minimum(guess[:, 2:], tight[:, 2:]),
         )
-        overlap = sides.clamp(min=0).prod(dim=1)
-        areas = sum((box[:, 2:] - box[:, :2]).prod(dim=1) for box in (guess, tight))
-        return overlap / (areas - overlap)
+        overlap = (high - low).clamp(min=0).prod(dim=1)
+        return overlap / (Boxes(guess).area() + Boxes(tight).area() - overlap)

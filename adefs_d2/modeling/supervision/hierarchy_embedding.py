@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.modeling.features import Features
 from adefs_d2.modeling.supervision.base import Setup, register_supervision
 from adefs_d2.modeling.supervision.hierarchy import ConceptLevels
@@ -12,7 +12,11 @@ from adefs_d2.modeling.supervision.hierarchy import ConceptLevels
 
 @register_supervision("hierarchy_embedding", weight=1, width=512)
 class HierarchyEmbedding(ConceptLevels):
+    """Beside the source "hierarchy", its output is `pred_hierarchy_embedding`."""
+
     def __init__(self, setup: Setup) -> None:
+        if "hierarchy" in setup.cfg.SUPERVISION.SOURCES:
+            self.field = "pred_hierarchy_embedding"
         super().__init__(setup)
         width = self.settings.WIDTH
         inputs = [setup.feature_size] + [width] * (len(self.sizes) - 1)

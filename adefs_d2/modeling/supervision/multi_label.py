@@ -1,5 +1,6 @@
 """The loss that attributes and parts share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,22 +8,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
-from adefs_d2.modeling.supervision.base import Setup, Supervision
+from adefs_d2.modeling.postprocessing import Output
+from adefs_d2.modeling.supervision.base import Setup, Supervision, field_of
 
 
 class MultiLabel(Supervision):
-    """Binary cross-entropy on the positives and a few negatives, over the vocabulary's size."""
+    """Binary cross-entropy on the positives and a few negatives, over the vocabulary's size.
+
+    Its output, `pred_<source>`, has a probability for each of the `vocabulary`'s names.
+    """
 
     metric = "average_precision"
 
-    def __init__(self, setup: Setup, size: int) -> None:
+    def __init__(self, setup: Setup, vocabulary: list[str]) -> None:
         super().__init__(setup)
-        self.linear = nn.Linear(setup.feature_size, size)
+        self.linear = nn.Linear(setup.feature_size, len(vocabulary))
+        self.field = f"pred_{self.name}"
+        self.names = {self.field: vocabulary}
 
     def sampled(self, present: np.ndarray, known: np.ndarray, sample: Sample) -> dict[str, Any]:
+        """Targets from (R, labels) values and which regions have them."""
         negatives = sample.rng.random(present.shape) < self.settings.NEGATIVE_SHARE
         return {"present": present, "counted": (present > 0) | negatives, "weight": known}
 
@@ -35,8 +43,12 @@ class MultiLabel(Supervision):
         )
         return (losses * targets["counted"]).mean(dim=1)
 
-    def score(self, prediction: Tensor, targets: Targets) -> Tensor:
+    def predict(self, features: Features) -> dict[str, Any]:
+        return {self.field: self(features, {}).float().sigmoid()}
+
+    def measure(self, outputs: Sequence[Output], targets: Targets) -> Tensor:
         """The average precision of each region's ranking of the labels."""
-        hits = (targets["present"] >= 0.5).gather(1, prediction.argsort(dim=1, descending=True))
+        ranking = field_of(outputs, self.field).argsort(dim=1, descending=True)
+        hits = (targets["present"] >= 0.5).gather(1, ranking)
         precision = hits.cumsum(dim=1) / torch.arange(1, hits.shape[1] + 1, device=hits.device)
         return (precision * hits).sum(dim=1) / hits.sum(dim=1).clamp(min=1)

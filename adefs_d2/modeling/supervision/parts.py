@@ -11,11 +11,14 @@ from adefs_d2.modeling.supervision.multi_label import MultiLabel
 
 @register_supervision("parts", weight=25, negative_share=0.05)
 class Parts(MultiLabel):
+    """A class has the parts that were drawn on any of its base-train regions."""
+
     def __init__(self, setup: Setup) -> None:
         class_parts = setup.labels.class_parts
         vocabulary = sorted({part for parts in class_parts for part in parts})
         self.require(vocabulary, "part annotations on base-train regions, which only ADE20K has")
-        super().__init__(setup, len(vocabulary))
+        names = [setup.labels.part_names.get(part, f"part {part}") for part in vocabulary]
+        super().__init__(setup, names)
         self.table = np.array([np.isin(vocabulary, parts) for parts in class_parts], np.float32)
 
     def targets(self, sample: Sample) -> dict[str, Any]:

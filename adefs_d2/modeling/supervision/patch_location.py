@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.data.views import resize
 from adefs_d2.modeling.features import Features
@@ -17,6 +17,8 @@ CENTRE, NEIGHBOURS = 4, (0, 1, 2, 3, 5, 6, 7, 8)  # cells in reading order
 
 @register_supervision("patch_location", weight=1)
 class PatchLocation(SelfSupervised):
+    """Self-supervised (Doersch et al. 2015). It has no output."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, share_of_short_side=1 / 3)
         self.linear = nn.Linear(2 * setup.channels, len(NEIGHBOURS))
@@ -30,5 +32,6 @@ class PatchLocation(SelfSupervised):
         return {"pair": pair[None], "label": [label]}
 
     def forward(self, features: Features, targets: Targets) -> Tensor:
+        assert features.trunk is not None
         pooled = features.trunk(targets["pair"].flatten(0, 1)).mean(dim=(2, 3))
         return self.linear(pooled.reshape(len(targets["pair"]), -1))

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.data.views import resize
 from adefs_d2.modeling.features import Features
@@ -14,6 +14,8 @@ from adefs_d2.modeling.supervision.self_supervised import SelfSupervised
 
 @register_supervision("rotation", weight=10)
 class Rotation(SelfSupervised):
+    """Self-supervised (Gidaris et al. 2018). It has no output."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, share_of_short_side=600 / 800)
         self.linear = nn.Linear(setup.channels, 4)
@@ -27,4 +29,5 @@ class Rotation(SelfSupervised):
         return {"crop": crop.rot90(turns, (1, 2))[None], "label": [turns]}
 
     def forward(self, features: Features, targets: Targets) -> Tensor:
+        assert features.trunk is not None
         return self.linear(features.trunk(targets["crop"]).mean(dim=(2, 3)))

@@ -4,18 +4,22 @@ The paper enlarges the logits to the input's size by nearest neighbour. All pixe
 share its logits, so the same loss follows from how many pixels of each label a cell has.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from detectron2.structures import ImageList
 from torch import Tensor, nn
 
 from adefs_d2.common.masks import Painting
-from adefs_d2.data.batch import Targets
+from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
+from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.modeling.supervision.base import Setup, Supervision, register_supervision
 
 IGNORED = 0
+FULLEST_FIRST = ("object_background", "fcn", "stuff")
 
 
 def count_labels_per_cell(painting: Painting, stride: int) -> tuple[np.ndarray, ...]:
@@ -37,7 +41,10 @@ def count_labels_per_cell(painting: Painting, stride: int) -> tuple[np.ndarray, 
 
 
 class Segmentation(Supervision):
-    """Output channels are the base classes, then the stuff classes, then any background."""
+    """Output channels are the base classes, then the stuff classes, then any background.
+
+    Of the sources that are on, the fullest gives `sem_seg`, and another `sem_seg_<source>`.
+    """
 
     level = "pixel"
     metric = "pixel_accuracy"
@@ -53,6 +60,11 @@ class Segmentation(Supervision):
         self.weights = np.full(self.object_count + len(stuff_ids) + objects, other_weight)
         self.weights[: self.object_count] = 1
         self.conv = nn.Conv2d(setup.channels, len(self.weights), 3, padding=1)
+        fullest = next((n for n in FULLEST_FIRST if n in setup.cfg.SUPERVISION.SOURCES), self.name)
+        self.field = "sem_seg" if fullest == self.name else f"sem_seg_{self.name}"
+        names = labels.class_names[: self.object_count]
+        names += [labels.stuff_names.get(key, f"stuff {key}") for key in stuff_ids]
+        self.names = {self.field: names + ["background"] * objects}
 
     def label_map(self, sample: Sample) -> Painting:
         """Each pixel's channel plus one, or `IGNORED`."""
@@ -93,8 +105,14 @@ class Segmentation(Supervision):
     def loss(self, prediction: Tensor, targets: Targets) -> Tensor:
         return -prediction.log_softmax(dim=3)[*_cells(prediction, targets), targets["label"]]
 
-    def score(self, prediction: Tensor, targets: Targets) -> Tensor:
-        return prediction.argmax(dim=3)[_cells(prediction, targets)] == targets["label"]
+    def predict(self, features: Features) -> dict[str, Any]:
+        return {self.field: self.conv(features.maps).float()}
+
+    def measure(self, outputs: Sequence[Output], targets: Targets) -> Tensor:
+        """All pixels of a cell have its logits, so its first pixel speaks for them."""
+        cells = [output[self.field][:, :: self.stride, :: self.stride] for output in outputs]
+        guesses = ImageList.from_tensors([logits.argmax(dim=0) for logits in cells]).tensor
+        return guesses[targets["image"], targets["row"], targets["column"]] == targets["label"]
 
 
 def _cells(prediction: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
@@ -105,6 +123,8 @@ def _cells(prediction: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor
 
 @register_supervision("fcn", weight=0.5, background_weight=0.1)
 class Fcn(Segmentation):
+    """The base classes and the background."""
+
     def __init__(self, setup: Setup) -> None:
         weight = setup.cfg.SUPERVISION.FCN.BACKGROUND_WEIGHT
         super().__init__(setup, objects=True, stuff=False, other_weight=weight)
@@ -112,12 +132,16 @@ class Fcn(Segmentation):
 
 @register_supervision("stuff", weight=0.5, max_stuff_classes=35)
 class Stuff(Segmentation):
+    """The commonest stuff classes alone."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, objects=False, stuff=True, other_weight=1.0)
 
 
 @register_supervision("object_background", weight=0.5, background_weight=0.1, max_stuff_classes=35)
 class ObjectAndBackground(Segmentation):
+    """The base classes, the commonest stuff classes and the background."""
+
     def __init__(self, setup: Setup) -> None:
         weight = setup.cfg.SUPERVISION.OBJECT_BACKGROUND.BACKGROUND_WEIGHT
         super().__init__(setup, objects=True, stuff=True, other_weight=weight)

@@ -17,6 +17,8 @@ class Trunk(Backbone):
 
     mean: Tensor
     std: Tensor
+    needs_probe = False  # whether its geometry or gradients could be other than it declares
+    rounds_down = False  # whether it drops a last, partial cell
 
     def __init__(
         self,
@@ -41,12 +43,13 @@ class Trunk(Backbone):
         return (images - self.mean) / self.std
 
     def compute(self, normalised: Tensor) -> Tensor:
+        """The map of normalised images, which is all that a subclass must write."""
         raise NotImplementedError
 
-    def map_and_summary(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def maps_and_summaries(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """The map, and (N, channels) for each whole image: a ViT's class token, or the mean."""
-        maps = self(images)["map"]
-        return maps, maps.mean(dim=(2, 3))
+        maps = self(images)
+        return maps, maps["map"].mean(dim=(2, 3))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """(N, 3, H, W) to (N, channels, H / stride, W / stride)."""

@@ -14,6 +14,8 @@ from adefs_d2.modeling.trunks.base import Trunk, make_norm
 class _HalvingTrunk(Trunk):
     """Four blocks, each followed by a max pool that rounds down: 84 pixels become 5 cells."""
 
+    rounds_down = True
+
     def __init__(self, blocks: list[nn.Module], channels: int) -> None:
         super().__init__(channels, stride=16)
         self.blocks = nn.ModuleList(blocks)
@@ -35,6 +37,8 @@ def _conv(cfg: CfgNode, inputs: int, outputs: int, kernel: int = 3) -> nn.Sequen
 
 @BACKBONE_REGISTRY.register()
 class Conv4(_HalvingTrunk):
+    """Four convolutions of 64 channels (Vinyals et al. 2016)."""
+
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec | None = None) -> None:
         blocks = [
             _conv(cfg, inputs, 64).append(nn.ReLU(inplace=True)) for inputs in (3, 64, 64, 64)
@@ -60,6 +64,8 @@ class _ResidualBlock(nn.Module):
 
 @BACKBONE_REGISTRY.register()
 class ResNet12(_HalvingTrunk):
+    """Four residual blocks of three convolutions, of 64 to 512 channels."""
+
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec | None = None) -> None:
         widths = (3, 64, 128, 256, 512)
         super().__init__([_ResidualBlock(cfg, *pair) for pair in pairwise(widths)], widths[-1])

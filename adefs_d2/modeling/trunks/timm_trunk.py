@@ -9,7 +9,7 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.modeling.products import FrozenLinear
+from adefs_d2.modeling.products import freeze_linear_layers
 from adefs_d2.modeling.trunks.base import Trunk
 
 TRANSFORMER_FAMILIES = ("vision_transformer", "deit", "eva")
@@ -17,6 +17,8 @@ TRANSFORMER_FAMILIES = ("vision_transformer", "deit", "eva")
 
 @BACKBONE_REGISTRY.register()
 class TimmTrunk(Trunk):
+    """The network MODEL.TIMM.NAME, whose weights download unless MODEL.WEIGHTS has them."""
+
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec | None = None) -> None:
         import timm
 
@@ -45,9 +47,8 @@ class TimmTrunk(Trunk):
             channels, stride = network.num_features, network.patch_embed.patch_size[0]
             # These follow the tokens, so they would get no gradient, which DDP refuses.
             network.attn_pool, network.fc_norm = None, nn.Identity()
-            for module in network.modules():
-                if type(module) is nn.Linear and cfg.MODEL.BACKBONE.FROZEN:
-                    module.__class__ = FrozenLinear
+            if cfg.MODEL.BACKBONE.FROZEN:
+                freeze_linear_layers(network)
         elif takes_any_size and getattr(network, "output_fmt", "NCHW") == "NCHW":
             info = network.feature_info
             channels, stride = info.channels()[-1], info.reduction()[-1]
@@ -60,17 +61,21 @@ class TimmTrunk(Trunk):
         if comm.get_world_size() > 1 and cfg.MODEL.DEVICE.startswith("cuda"):
             network = timm.layers.convert_sync_batchnorm(network)  # which runs on GPUs only
         self.network, self.is_transformer = network, is_transformer
+        self.name, self.needs_probe = settings.NAME, not is_transformer
+
+    def extra_repr(self) -> str:
+        return self.name
 
     def compute(self, normalised: Tensor) -> Tensor:
         if not self.is_transformer:
             return self.network(normalised)[-1]
         return self._grid(self.network.forward_features(normalised), normalised)
 
-    def map_and_summary(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def maps_and_summaries(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         if not self.is_transformer or self.network.cls_token is None:
-            return super().map_and_summary(images)
+            return super().maps_and_summaries(images)
         tokens = self.network.forward_features(self.normalise(images))
-        return self._grid(tokens, images), tokens[:, 0]
+        return {"map": self._grid(tokens, images)}, tokens[:, 0]
 
     def _grid(self, tokens: Tensor, images: Tensor) -> Tensor:
         rows, columns = (side // self.stride for side in images.shape[2:])

@@ -23,7 +23,7 @@ class WindowedResNet:
         self.layers: Any = copy.deepcopy(trunk.layers).eval()
         for module in list(self.layers.modules()):
             norm = getattr(module, "norm", None)
-            if isinstance(module, Conv2d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
+            if isinstance(module, Conv2d) and isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm):
                 assert norm.running_mean is not None and norm.running_var is not None
                 statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
                 module.weight, module.bias = fuse_conv_bn_weights(module.weight, None, *statistics)

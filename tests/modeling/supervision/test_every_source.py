@@ -20,7 +20,7 @@ def switch_on(name):
 
 
 def test_the_list_is_complete_and_has_the_authors_weights():
-    ours = {n: s for n, s in SUPERVISION_REGISTRY if s.__module__.startswith("adefs_d2.")}
+    ours = {n: s for n, s in SUPERVISION_REGISTRY.items() if s.__module__.startswith("adefs_d2.")}
     assert sorted(ours) == sorted(NAMES)
     assert {name: ours[name].defaults["WEIGHT"] for name in WEIGHTS} == WEIGHTS
 

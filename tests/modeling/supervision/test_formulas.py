@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from detectron2.structures import Boxes, Instances
 from msgspec.structs import replace
 from pycocotools.mask import decode
 from torch.nn import functional as F
@@ -24,6 +25,10 @@ def source(make_model):
     return make
 
 
+def outputs(**fields):
+    return [{"instances": Instances((8, 8), **fields)}]
+
+
 def sample(**fields):
     blank = dict.fromkeys(Sample.__dataclass_fields__) | {"rng": np.random.default_rng(0)}
     return Sample(**blank | fields)
@@ -36,7 +41,9 @@ def test_multi_label_loss_and_average_precision(source):
     # The chances are 3/4, 1/2 and 1/4; the fourth is not counted; there are four attributes.
     assert head.loss(logits, targets).item() == pytest.approx(-math.log(3 / 4 / 2 / 4) / 4)
     # The true ones rank second and fourth.
-    assert head.score(logits, targets).item() == pytest.approx((1 / 2 + 2 / 4) / 2)
+    assert head.measure(outputs(pred_attributes=logits.sigmoid()), targets).item() == pytest.approx(
+        (1 / 2 + 2 / 4) / 2
+    )
 
 
 def test_attributes_count_every_positive_and_a_twentieth_of_the_negatives(source, label_space):
@@ -66,7 +73,8 @@ def test_hierarchy_losses_are_summed_over_levels(name, source, label_space):
     logits = torch.tensor([[1.0, 1, 3, 3, 1, 1, 2, 5]]).log()  # levels of 1, 2, 2 and 3 concepts
     targets = {"concepts": torch.tensor([[0, 1, 1, 2]])}
     assert head.loss(logits, targets).item() == pytest.approx(-math.log(3 / 4 * 1 / 4 * 5 / 8))
-    assert head.score(logits, targets).item() == 3 / 4
+    head.forward = lambda *_: logits
+    assert head.measure(outputs(**head.predict(None)), targets).item() == 3 / 4
 
 
 def test_the_hierarchy_embedding_goes_from_fine_to_coarse(source):
@@ -85,8 +93,10 @@ def test_box_deltas_loss_and_iou(source):
     unmoved = torch.zeros(1, 4)
     smooth_l1 = (1 / 8) ** 2 / 2 + (1 / 4) ** 2 / 2 + (2 * LN2 - 1 / 2) + LN2**2 / 2
     assert head.loss(unmoved, targets).item() == pytest.approx(smooth_l1 / 4)
-    assert head.score(unmoved, targets).item() == pytest.approx(100 / 800)
-    assert head.score(targets["deltas"], targets).item() == pytest.approx(1)
+    assert head.measure(outputs(pred_boxes=Boxes(crop)), targets).item() == pytest.approx(1 / 8)
+    head.forward = lambda *_: targets["deltas"]
+    refined = head.predict(Features(None, 8, F.pad(crop, (1, 0))))
+    assert refined["pred_boxes"].tensor[0].tolist() == pytest.approx([20, 0, 30, 10], abs=1e-4)
 
 
 def test_the_box_head_converges_with_the_papers_solver_on_the_worst_features(source):
@@ -104,8 +114,8 @@ def test_the_box_head_converges_with_the_papers_solver_on_the_worst_features(sou
 def test_the_scene_is_read_from_the_map_without_its_padding(source):
     head = source("scene")
     maps = torch.randn(2, head.linear.in_features, 4, 5)
-    targets = {"size": torch.tensor([[32, 40], [17, 16]]), "label": torch.tensor([1, 0])}
-    logits = head(Features(maps, 8, None, None), targets)
+    targets = {"label": torch.tensor([1, 0])}
+    logits = head(Features(maps, 8, None, sizes=[(32, 40), (17, 16)]), targets)
     means = torch.stack([maps[0].mean(dim=(1, 2)), maps[1, :, :3, :2].mean(dim=(1, 2))])
     assert torch.allclose(logits, head.linear(means), atol=1e-6)
     assert torch.allclose(head.loss(logits, targets), -logits.softmax(1)[[0, 1], [1, 0]].log())
@@ -136,7 +146,9 @@ def test_mask_losses_and_iou(source):
     targets = {"mask": torch.tensor([[[1.0, 0], [0, 0]]])}
     entropy = -math.log((3 / 4) ** 3 / 4) / 4
     assert source("mask").loss(logits, targets).item() == pytest.approx(entropy)
-    assert source("mask").score(logits, targets).item() == 1 / 2
+    pasted = outputs(pred_masks=(torch.arange(8) < 4)[None, :, None].expand(1, 8, 8))
+    placed = targets | {"box": torch.tensor([[2.0, 2, 6, 6]])}
+    assert source("mask").measure(pasted, placed).item() == 1 / 2
     head = source("pooling_mask", "INPUT.VIEW", "region", "MODEL.ROI_HEADS.POOLING", "mask")
     dice = 2 * (3 / 4) / (2 + 1)
     assert head.loss(logits, targets).item() == pytest.approx(entropy + 1 - dice, abs=1e-5)

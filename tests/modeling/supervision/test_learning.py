@@ -28,15 +28,15 @@ SUPERVISED = {
 
 @pytest.fixture(scope="module")
 def learn(tiny_config):
-    """The untrained and the trained model."""
+    """The config, with the untrained and the trained model."""
 
     def run(sources, steps, *overrides):
         overrides = ["SUPERVISION.SOURCES", sources, "SOLVER.MAX_ITER", steps, *overrides]
         train(cfg := tiny_config(*overrides))
         weights = Path(cfg.OUTPUT_DIR) / "model_final.pth"
-        trained = load_model(tiny_config(*overrides, "MODEL.WEIGHTS", weights))[0]
+        trained = load_model(tiny_config(*overrides, "MODEL.WEIGHTS", weights))[1]
         torch.manual_seed(0)
-        return RegionClassifier(cfg, trained.labels), trained
+        return (cfg, RegionClassifier(cfg, trained.labels)), (cfg, trained)
 
     return run
 
@@ -52,16 +52,16 @@ def test_supervised_sources_learn_and_the_trunk_transfers(learn, benchmark):
         *["SUPERVISION.MASK.WEIGHT", 8.0],
         *["FEWSHOT.SHOTS", [5], "FEWSHOT.TRIALS", 10, "FEWSHOT.TUNE", False],
     )
-    before, after = (validate(model, benchmark) for model in models)
+    before, after = (validate(*model, benchmark) for model in models)
     for metric, floor in SUPERVISED.items():
         assert before[metric] < floor < after[metric], metric
-    before, after = (FewShotEvaluation(m, benchmark).rows("novel_test", 0)[0] for m in models)
-    assert after["top1"] > before["top1"] + 25
+    before, after = (FewShotEvaluation(*m, benchmark).rows("novel_test", 0)[0] for m in models)
+    assert after.top1 > before.top1 + 25
 
 
 def test_self_supervised_sources_learn(learn, benchmark):
     models = learn(["rotation", "patch_location"], 200, "SUPERVISION.ROTATION.WEIGHT", 1.0)
-    before, after = (validate(model, benchmark) for model in models)
+    before, after = (validate(*model, benchmark) for model in models)
     assert before["rotation_accuracy"] < 40 and after["rotation_accuracy"] > 75
     assert before["patch_location_accuracy"] < 20 and after["patch_location_accuracy"] > 25
 
@@ -74,5 +74,5 @@ def test_the_pooling_mask_learns(learn, benchmark):
         *["MODEL.ROI_HEADS.POOLING", "mask", "SOLVER.IMS_PER_BATCH", 8],
         *["SOLVER.OPTIMIZER", "adamw", "SOLVER.BASE_LR", 0.005],
     )
-    before, after = (validate(model, benchmark)["pooling_mask_iou"] for model in models)
+    before, after = (validate(*model, benchmark)["pooling_mask_iou"] for model in models)
     assert before < 25 and after > 40

@@ -10,6 +10,7 @@ from pycocotools.mask import decode
 from torch.nn import functional as F
 
 from adefs_d2.common.masks import Painting
+from adefs_d2.evaluation.evaluators import SourceEvaluator
 from adefs_d2.modeling.supervision.segmentation import count_labels_per_cell
 
 OWN_SIZE = ["INPUT.MIN_SIZE_TRAIN", [128]]
@@ -78,11 +79,15 @@ def test_the_loss_equals_that_on_enlarged_logits(
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
 
     with torch.no_grad():
-        total = model.eval()(batch)[f"{name}_pixel_accuracy"]
+        evaluator = SourceEvaluator(model.all_sources)
+        evaluator.reset()
+        evaluator.process(batch, model.eval()(batch))
         guesses = head.conv(model.trunk(batch.images)).argmax(dim=1)
     guesses, known = guesses.repeat_interleave(8, 1).repeat_interleave(8, 2), labels >= 0
     accuracy = np.average((guesses == labels)[known], weights=weights[labels[known]])
-    assert (total.sum / total.weight).item() == pytest.approx(accuracy, abs=1e-5)
+    assert evaluator.evaluate() == {
+        f"{name}_pixel_accuracy": pytest.approx(100 * accuracy, abs=1e-3)
+    }
 
 
 @pytest.mark.parametrize(

@@ -82,3 +82,15 @@ def test_imagenet_weights_are_loaded(real_data, make_model):
     expected = reference.forward_features(timm.data.create_transform(**config)(picture)[None])
     found = trunk(to_tensor(picture)[None])["map"]
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_map_that_is_smaller_than_its_stride_says_is_refused(make_model):
+    with pytest.raises(UserError, match="inception_v3 gives a map of 2x2 cells for 128 pixels"):
+        make_model(*timm_trunk("inception_v3"))
+
+
+def test_weights_that_the_map_does_not_use_are_frozen_for_ddp(make_model, make_batch):
+    model = make_model(*timm_trunk("hrnet_w18_small"))
+    sum(model(make_batch(model)).values()).backward()
+    assert {p.requires_grad for p in model.backbone.parameters()} == {False, True}
+    assert all(p.grad is not None for p in model.parameters() if p.requires_grad)

@@ -1,12 +1,20 @@
 """Accuracy, and its interval over trials."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import stdtrit
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 METRICS = ("top1", "top5", "top1_per_class", "top5_per_class")
+
+
+def top_hits(scores: "Tensor", labels: "Tensor") -> "Tensor":
+    """For the five best classes of each row, best first, whether that is the right one."""
+    return scores.topk(min(5, scores.shape[-1]), dim=-1).indices == labels[..., None]
 
 
 def accuracies(hits: np.ndarray, labels: np.ndarray) -> list[float]:
