@@ -2,7 +2,7 @@ PYTHON := .conda/bin/python
 READY := .conda/.adefs-ready
 export PATH := $(CURDIR)/.conda/bin:$(PATH)
 
-.PHONY: demo test lint bench env
+.PHONY: demo test lint bench gpu-check env
 
 demo: $(READY)  ## build, train and fine-tune on generated scenes, or on DATA=folder
 	$(PYTHON) -m adefs_d2 demo $(if $(DATA),--data "$(DATA)")
@@ -17,6 +17,9 @@ lint: $(READY)
 
 bench: $(READY)  ## every step against its baseline, or those in ONLY="build loader"
 	$(PYTHON) -m benchmarks.speed $(ONLY)
+
+gpu-check: $(READY)  ## the CUDA tests, the demo and a timed step on your GPU; writes one report
+	$(PYTHON) -m benchmarks.gpu_check
 
 env: $(READY)
 

@@ -14,6 +14,15 @@ if [ -z "$tool" ]; then
 fi
 
 if [ -x "$prefix/bin/python" ]; then action=update; else action=create; fi
+# Left to itself, the solver may choose CPU builds on a machine that has a GPU.
+file=environment.yml
+if [ "${ADEFS_CUDA:-1}" != 0 ] && nvidia-smi -L >/dev/null 2>&1; then
+    echo "Found an NVIDIA driver: asking for the CUDA builds. ADEFS_CUDA=0 asks for none."
+    mkdir -p .bootstrap
+    file=.bootstrap/environment-cuda.yml
+    sed -E 's/^(  - (detectron2|pytorch|torchvision)=[0-9.]+)$/\1.*=cuda*/' environment.yml >"$file"
+fi
+
 # The three tools agree on these variables, but not on a flag for "yes".
 CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-    "$tool" env "$action" --prefix "$prefix" --file environment.yml
+    "$tool" env "$action" --prefix "$prefix" --file "$file"

@@ -2,8 +2,8 @@
 
 import logging
 import os
+import shutil
 from functools import cache
-from pathlib import Path
 
 import torch
 
@@ -11,7 +11,6 @@ from adefs_d2.common.errors import UserError
 
 logger = logging.getLogger(__name__)
 LEAST_TORCH = "2.7"
-NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 
 
 def check_torch_version() -> None:
@@ -24,9 +23,11 @@ def check_torch_version() -> None:
 
 def default_device() -> str:
     """CUDA if torch can use it, else the CPU."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "cpu"
     if torch.cuda.is_available():
         return "cuda"
-    if NVIDIA_DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+    if shutil.which("nvidia-smi"):
         _warn_of_unusable_gpu()
     return "cpu"
 

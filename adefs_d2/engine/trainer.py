@@ -173,11 +173,11 @@ class Trainer(TrainerBase):
         if comm.is_main_process():
             PathManager.set_logging(False)  # or iopath prints a traceback about its telemetry
             writers = [
-                ProgressWriter(self.start_iter, self.max_iter),
                 CommonMetricPrinter(self.max_iter),
                 JSONWriter(str(self.folder / "metrics.json")),
                 TensorboardXWriter(str(self.folder)),
             ]
+            hooks.insert(0, WriterHook([ProgressWriter(self.start_iter, self.max_iter)], 1))
             hooks.append(WriterHook(writers, math.gcd(LOG_PERIOD, period)))
         return hooks
 

@@ -66,7 +66,7 @@ class RegionClassifier(nn.Module):
         device: str = "cpu",
         precision: str = "auto",
         frozen: bool = False,
-        cache_place: tuple[Path, float] | None = None,
+        cache_place: tuple[str, float] | None = None,
     ) -> None:
         """
         Args:
@@ -96,7 +96,6 @@ class RegionClassifier(nn.Module):
         finest = shapes[heads.in_features[0]]
         setup = Setup(cfg, heads.labels, finest.channels, finest.stride, heads.feature_size)
         caches = settings.FROZEN and settings.CACHE and isinstance(backbone, Trunk)
-        folder = Path(settings.CACHE_DIR) if settings.CACHE_DIR else cache_folder() / "features"
         return {
             "backbone": backbone,
             "roi_heads": heads,
@@ -108,7 +107,7 @@ class RegionClassifier(nn.Module):
             "device": cfg.MODEL.DEVICE,
             "precision": cfg.MODEL.PRECISION,
             "frozen": settings.FROZEN,
-            "cache_place": (folder, 1e9 * settings.CACHE_LIMIT_GB) if caches else None,
+            "cache_place": (settings.CACHE_DIR, 1e9 * settings.CACHE_LIMIT_GB) if caches else None,
         }
 
     @property
@@ -174,7 +173,9 @@ class RegionClassifier(nn.Module):
         digest = hashlib.sha256(repr((CACHE_VERSION, self.backbone, self.precision)).encode())
         for tensor in self.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy())
-        return FeatureCache(self.cache_place[0], digest.hexdigest(), self.cache_place[1])
+        chosen, limit = self.cache_place
+        folder = Path(chosen) if chosen else cache_folder() / "features"
+        return FeatureCache(folder, digest.hexdigest(), limit)
 
     def forward(self, inputs: Sequence[Record] | Batch) -> dict[str, Tensor] | list[Output]:
         """Our loaders give a `Batch` in place of the dicts. Its outputs are those of its views."""

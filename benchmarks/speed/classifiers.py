@@ -15,8 +15,8 @@ from adefs_d2.fewshot.episodes import score_episodes
 from adefs_d2.modeling.metric_heads import PrototypicalHead
 from benchmarks.speed.harness import Work, compare, report_ratio
 
-WAYS, SHOTS, QUERIES, FEATURES, DRAWS = 193, 5, 6200, 4608, 100
-SLOW_DRAWS = 10  # scikit-learn shares nothing between draws, so its time is in proportion
+WAYS, SHOTS, QUERIES, FEATURES, DRAWS = 193, 5, 6200, 4608, 20  # the default of FEWSHOT.TRIALS
+SLOW_DRAWS = 5  # scikit-learn shares nothing between draws, so its time is in proportion
 EPISODES = 10_000
 
 

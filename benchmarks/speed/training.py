@@ -1,5 +1,6 @@
-"""Training steps and loading against the stock baseline, on real ADE images."""
+"""Training steps and loading against the stock baseline, on real ADE images or generated ones."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from adefs_d2.data.label_space import LabelSpace, make_label_space
 from adefs_d2.engine.trainer import Trainer
 from benchmarks.speed.harness import Work, compare, report_ratio
 from benchmarks.speed.stock import StockModel, stock_mapper, with_label_file
-from benchmarks.speed.workloads import ade_sample
+from benchmarks.speed.workloads import ade_sample, generated_scenes
 
 PAPER, FAST = "configs/paper/baseline_R18.yaml", "configs/fast/R18.yaml"
 FCN = ["SUPERVISION.SOURCES", "fcn"]
@@ -151,16 +152,18 @@ def run_gpu(scratch: Path) -> None:
     if not torch.cuda.is_available():
         print("  not measured: there is no GPU")
         return
-    workload = Workload(ade_sample(scratch), images=32, batch=8, steps=True, device="cuda")
-    compiled = [*FCN, "MODEL.COMPILE", True, "DATALOADER.NUM_WORKERS", 8, "SOLVER.MAX_ITER", 200]
+    workload = Workload(generated_scenes(scratch), images=16, batch=4, steps=True, device="cuda")
+    compiled = [*FCN, "MODEL.COMPILE", True, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.MAX_ITER", 60]
+    compiled += ["DATALOADER.NUM_WORKERS", min(8, os.cpu_count() or 1)]
     stock, ours = compare(
         {
-            "stock, 4 steps of 8 images": partial(_stock, workload),
+            "stock, 4 steps of 4 images": partial(_stock, workload),
             "ours, compiled, in half precision": partial(_ours, workload, PAPER, compiled),
         },
+        rounds=3,
         warm_up=2,
     ).values()
-    print(f"  => step: {stock.seconds / ours.seconds:.2f}x")
+    print(f"  => step: {stock.seconds / ours.seconds:.2f}x (target: 3x)")
     trainer = workload.trainer(PAPER, compiled)
     busy, ended = [], time.perf_counter()
     for batch in trainer.build_loader():
@@ -169,5 +172,7 @@ def run_gpu(scratch: Path) -> None:
         torch.cuda.synchronize()
         busy.append((time.perf_counter() - started, started - ended))
         ended = time.perf_counter()
-    stepping, waiting = np.sum(busy[100:], axis=0)  # the first half compiles
-    print(f"  => the loader keeps the GPU {100 * stepping / (stepping + waiting):.0f}% busy")
+    stepping, waiting = np.sum(busy[30:], axis=0)  # the first half compiles
+    print(
+        f"  => the loader keeps the GPU {100 * stepping / (stepping + waiting):.0f}% busy (target: 90%)"
+    )

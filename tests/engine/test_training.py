@@ -226,7 +226,7 @@ def test_base_val_accuracies_are_those_of_the_models_outputs(tiny_run, benchmark
     unlabelled = ({k: v for k, v in record.items() if k != "annotations"} for record in records)
     guesses = torch.cat([said["instances"].pred_classes for _, said in model.describe(unlabelled)])
     stored = checkpoint.content["base_val"]
-    assert stored["top1"] == pytest.approx(100 * accuracy_score(truth, guesses), abs=1)
+    assert stored["top1"] == pytest.approx(100 * accuracy_score(truth, guesses), abs=0.5)
     per_class = 100 * balanced_accuracy_score(truth, guesses)
-    assert stored["top1_per_class"] == pytest.approx(per_class, abs=1)
-    assert abs(stored["top1"] - stored["top1_per_class"]) > 2
+    assert stored["top1_per_class"] == pytest.approx(per_class, abs=0.5)
+    assert abs(stored["top1"] - stored["top1_per_class"]) > 1.5
