@@ -6,6 +6,8 @@ Each command imports its work when it runs, so that `--help` and the builder nev
 import argparse
 import io
 import logging
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,11 +18,14 @@ from adefs_d2.cli import (
     browse,
     build,
     demo,
+    edit,
+    evaluate,
     export,
     fewshot,
     predict,
     report,
     reproduce,
+    show,
     teach,
     train,
 )
@@ -35,6 +40,9 @@ COMMANDS = (
     fewshot,
     teach,
     predict,
+    evaluate,
+    show,
+    edit,
     export,
     reproduce,
     report,
@@ -72,6 +80,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         load_plugins(args.plugin)
         args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        sys.exit(128 + signal.SIGPIPE)
     except (UserError, OSError) as error:
         print(f"adefs: error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -15,3 +15,4 @@ def run(args: argparse.Namespace) -> None:
     from adefs_d2.recogniser.commands import export
 
     export(args.recogniser, args.output, args.overwrite)
+    print(f"Wrote {args.output}")

@@ -2,12 +2,19 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
+
+from adefs_d2.cli.arguments import at_least
+from adefs_d2.cli.build import add_label_arguments
+from adefs_d2.common.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("examples", type=Path, help="a folder with a subfolder for each class, or a COCO JSON file")
+    add("examples", type=Path, help="a labelling tool's export, or a folder of class folders")
     add("--output", type=Path, metavar="FILE", help="the recogniser, such as birds.safetensors")
+    add("--shots", type=at_least(1), metavar="K", help="draw K examples of each class")
+    add("--seed", type=at_least(0), default=0, help="of that draw")
     model = parser.add_mutually_exclusive_group().add_argument
     model("--add-to", type=Path, metavar="FILE", help="extend this one; in place without --output")
     model("--weights", type=Path, metavar="FILE", help="a checkpoint of `adefs train`")
@@ -16,25 +23,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
-    """Those that `predict` has too."""
+    """Those of every command that runs a recogniser on photos."""
+    add_label_arguments(parser)
     add = parser.add_argument
-    add("--images", type=Path, metavar="DIR", help="a COCO file's images, if they are not near it")
     add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--skip-damaged", action="store_true", help="list unusable images and go on without them")
     add("--overwrite", action="store_true", help="replace outputs that exist")
 
 
-def run(args: argparse.Namespace) -> None:
-    from adefs_d2.recogniser.commands import teach
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The shared arguments that `open_photos` takes."""
+    return {
+        "image_folder": args.images,
+        "boxes_on": args.boxes_on,
+        "skip_damaged": args.skip_damaged,
+    }
 
-    teach(
-        args.examples,
-        output=args.output,
-        add_to=args.add_to,
-        weights=args.weights,
-        config=args.config_file,
-        device=args.device,
-        image_folder=args.images,
-        skip_damaged=args.skip_damaged,
-        overwrite=args.overwrite,
-    )
+
+def run(args: argparse.Namespace) -> None:
+    if not (args.output or args.add_to):
+        raise UserError("Name the recogniser with --output FILE.safetensors, or use --add-to.")
+    from adefs_d2.recogniser.commands import changing, teach
+
+    options = {"shots": args.shots, "seed": args.seed, **reading_options(args)}
+    if args.add_to:
+        with changing(args.add_to, args.output, args.overwrite, args.device) as recogniser:
+            added = recogniser.add(args.examples, **options)
+        print(f"New examples: {added}")
+    else:
+        options |= {"weights": args.weights, "config": args.config_file, "device": args.device}
+        recogniser = teach(args.examples, args.output, args.overwrite, **options)
+    print(f"{recogniser.show().summary()}\nWrote {args.output or args.add_to}")

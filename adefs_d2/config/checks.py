@@ -116,7 +116,7 @@ def _check_combinations(cfg: CfgNode) -> None:
         ),
         "MODEL.AGAM needs MODEL.ROI_HEADS.NAME EpisodicROIHeads.": episodic
         or not model.AGAM.ENABLED,
-        "MODEL.ROI_HEADS.POOLING centre and mask need INPUT.VIEW region and DiverseROIHeads.": (
+        "MODEL.ROI_HEADS.POOLING other than grid needs INPUT.VIEW region and DiverseROIHeads.": (
             model.ROI_HEADS.POOLING == "grid" or (cfg.INPUT.VIEW == "region" and not episodic)
         ),
         "EpisodicROIHeads needs INPUT.VIEW region.": not episodic or cfg.INPUT.VIEW == "region",

@@ -3,10 +3,13 @@
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from adefs_d2.modeling.cell_cues import CUE_COUNT, Cells
 from adefs_d2.modeling.features import Features
 from adefs_d2.modeling.trunks.base import make_norm
+
+TIGHT_BOX_GROWTH = 1.35  # of each side: from a box that a user draws to its crop box
 
 
 class GridPooling(nn.Module):
@@ -49,6 +52,25 @@ class CentrePooling(WindowPooling):
         return cells.mean(weights) - self.BACKGROUND * cells.vectors.mean(dim=1)
 
 
+class BoxPooling(WindowPooling):
+    """Needs no training: the cells of a tight box whose look is not also found outside it.
+
+    The tight box is the middle of the crop box, as a recogniser makes it.
+    """
+
+    SHARPNESS, POWER, BACKGROUND = 10.0, 4, 0.1
+
+    def pool(self, cells: Cells, features: Features) -> Tensor:
+        x, y = cells.x * TIGHT_BOX_GROWTH, cells.y * TIGHT_BOX_GROWTH
+        inside = F.logsigmoid(self.SHARPNESS * (1 - torch.maximum(x.abs(), y.abs())))
+        units = F.normalize(cells.vectors, dim=2)
+        lookalikes = (self.SHARPNESS * units @ units.transpose(1, 2)).softmax(dim=2)
+        share_inside = (lookalikes @ inside.exp()[:, :, None])[:, :, 0]
+        # In logarithms, so that a box thinner than a cell still picks the nearest cells.
+        weights = inside + self.POWER * share_inside.clamp(min=1e-12).log() - (x**2 + y**2) / 2
+        return cells.mean(weights.softmax(dim=1)) - self.BACKGROUND * cells.vectors.mean(dim=1)
+
+
 class MaskPooling(WindowPooling):
     """The mean under a predicted mask, less a share of the mean of its background.
 
@@ -81,5 +103,6 @@ Pooling = GridPooling | WindowPooling
 POOLINGS: dict[str, type[Pooling]] = {
     "grid": GridPooling,
     "centre": CentrePooling,
+    "box": BoxPooling,
     "mask": MaskPooling,
 }

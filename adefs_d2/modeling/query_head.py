@@ -51,46 +51,63 @@ class LinearScorer(nn.Module):
         return F.linear(unit(queries - self.centre), self.weight, self.bias)
 
 
+class Familiarity(nn.Module):
+    """The normal distribution's share below the best of the classes' standard scores.
+
+    Args:
+        mix: the one of `MIXES` that it reads.
+        weight: (classes, D), and `bias` (classes,), as `fit_familiarity` gives them.
+    """
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, mix: str, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.mix = mix
+        self.register_buffer("weight", weight)
+        self.register_buffer("bias", bias)
+
+    def forward(self, pooled: Tensor, summaries: Tensor) -> Tensor:
+        scores = F.linear(mixed(pooled, summaries, self.mix), self.weight, self.bias)
+        return (1 + torch.erf(scores.amax(dim=1) / 2**0.5)) / 2
+
+
 class QueryHead(nn.Module):
     """The classifier of a recogniser, or of a fine-tuned checkpoint.
 
     Args:
         mix: one of `MIXES`, or None for the pooled vector as it is.
-        prototypes: (classes, D). Without them, everything is familiar.
-        likeness: the mean and spread of a true member's likeness to its nearest prototype.
+        familiarity: without it, everything is familiar.
     """
 
-    prototypes: Tensor | None
-    likeness: Tensor | None
-
     def __init__(
-        self,
-        mix: str | None,
-        scorer: LinearScorer,
-        prototypes: Tensor | None = None,
-        likeness: Tensor | None = None,
+        self, mix: str | None, scorer: LinearScorer, familiarity: Familiarity | None = None
     ) -> None:
         super().__init__()
-        self.mix, self.scorer = mix, scorer
-        self.register_buffer("prototypes", prototypes)
-        self.register_buffer("likeness", likeness)
+        self.mix, self.scorer, self.familiarity = mix, scorer, familiarity
 
     @classmethod
-    def blank(cls, mix: str, widths: tuple[int, int], classes: int) -> "QueryHead":
+    def blank(
+        cls, mix: str, familiarity_mix: str, widths: tuple[int, int], classes: int
+    ) -> "QueryHead":
         """With the shapes that stored weights must have."""
-        width = sum(width * used for width, used in zip(widths, MIXES[mix], strict=True))
-        scorer = LinearScorer(torch.zeros(width), torch.zeros(classes, width), torch.zeros(classes))
-        return cls(mix, scorer, torch.zeros(classes, width), torch.zeros(2))
+
+        def zeros(mix: str) -> tuple[Tensor, Tensor]:
+            width = sum(width * used for width, used in zip(widths, MIXES[mix], strict=True))
+            return torch.zeros(classes, width), torch.zeros(classes)
+
+        weight, bias = zeros(mix)
+        scorer = LinearScorer(torch.zeros(weight.shape[1]), weight, bias)
+        return cls(mix, scorer, Familiarity(familiarity_mix, *zeros(familiarity_mix)))
 
     def forward(self, pooled: Tensor, summaries: Tensor) -> tuple[Tensor, Tensor]:
         """(N, classes) probabilities and (N,) familiarities."""
         vectors = mixed(pooled, summaries, self.mix) if self.mix else pooled
         probabilities = self.scorer(vectors).softmax(dim=1)
-        if self.prototypes is None or self.likeness is None:
+        if self.familiarity is None:
             return probabilities, torch.ones_like(pooled[:, 0])
-        nearest = (vectors @ self.prototypes.T).amax(dim=1)
-        deviations = (nearest - self.likeness[0]) / self.likeness[1]
-        return probabilities, (1 + torch.erf(deviations / 2**0.5)) / 2
+        return probabilities, self.familiarity(pooled, summaries)
 
 
 @dataclass(frozen=True)
@@ -104,6 +121,7 @@ class NovelClasses:
 class _Finetuned(msgspec.Struct):
     class_names: list[str]
     state: dict
+    familiarity: dict = {}  # absent from files of release 0.1.0
     split_names: list[str] = []  # all of the split's classes, if some could not be fitted
     places: list[int] = []  # of the fitted ones among them
 
@@ -122,6 +140,10 @@ def finetuned_classes(checkpoint: Mapping[str, Any], path: object) -> NovelClass
             centre, torch.zeros(len(names), len(centre)), torch.full((len(names),), NEVER)
         )
         scorer.weight[places], scorer.bias[places] = weight, bias
+        familiarity = None
+        if state := stored.familiarity:
+            familiarity = Familiarity("pooled", state["weight"], state["bias"])
+            familiarity(centre[None], centre[None])  # fails here if its shapes are wrong
     except (msgspec.ValidationError, KeyError, IndexError, RuntimeError, TypeError) as error:
         raise UserError(f"{path} is damaged: its novel_classifier ({error!r}).") from error
-    return NovelClasses(names, QueryHead(None, scorer))
+    return NovelClasses(names, QueryHead(None, scorer, familiarity))

@@ -1,6 +1,7 @@
-"""Teach a recogniser from a few examples, predict with it, and export it."""
+"""Teach a recogniser from a few examples, predict with it, check it, correct it and export it."""
 
+from adefs_d2.recogniser.overview import LeaveOneOut
 from adefs_d2.recogniser.predictions import Guess, Prediction
-from adefs_d2.recogniser.teaching import LeaveOneOut, Recogniser
+from adefs_d2.recogniser.teaching import Recogniser
 
 __all__ = ["Guess", "LeaveOneOut", "Prediction", "Recogniser"]

@@ -1,136 +1,140 @@
-"""The work of `adefs teach`, `predict` and `export`. Outputs are checked before the slow part."""
+"""The work of the recogniser's commands. Outputs are checked before the slow part."""
 
-from collections import Counter
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from adefs_d2.common.errors import UserError, some_of
-from adefs_d2.recogniser.inputs import Boxes, check_photos, list_queries
-from adefs_d2.recogniser.pictures import draw_predictions, picture_paths
-from adefs_d2.recogniser.predictions import WRITERS
-from adefs_d2.recogniser.predictor import Predictor, check_free, load_checkpoint
+from msgspec.structs import replace
+
+from adefs_d2.common.errors import UserError
+from adefs_d2.common.files import locked
+from adefs_d2.evaluation.recognition import Evaluation
+from adefs_d2.recogniser.evaluating import EVALUATION_WRITERS
+from adefs_d2.recogniser.lessons import log_report
+from adefs_d2.recogniser.outputs import Answer, Outputs, Totals, check_free, check_not_an_input
+from adefs_d2.recogniser.pictures import draw_predictions
+from adefs_d2.recogniser.predictions import Prediction
+from adefs_d2.recogniser.predictor import Predictor, load_checkpoint
 from adefs_d2.recogniser.teaching import Recogniser
-from adefs_d2.visualize.drawing import save_picture
+from adefs_d2.sources import LabelledImage, Segment, open_photos
 
 CHECKPOINT_SUFFIXES = (".pth", ".pkl")
-MIX_NAMES = {
-    "pooled": "pooled over the object",
-    "summary": "the trunk's summary of the view",
-    "both": "pooled over the object, and the trunk's summary of the view",
-}
 
 
-def teach(
-    examples: Path,
-    *,
-    output: Path | None,
-    add_to: Path | None,
-    weights: Path | None,
-    config: Path | None,
-    device: str | None,
-    image_folder: Path | None,
-    skip_damaged: bool,
-    overwrite: bool,
-) -> None:
-    target = output or add_to
-    if target is None:
-        raise UserError("Name the recogniser with --output FILE.safetensors, or use --add-to.")
-    if target.suffix in CHECKPOINT_SUFFIXES:
-        raise UserError(f"{target} would pass for a checkpoint. End its name in .safetensors.")
-    overwrite = overwrite or output is None
-    check_free(target, overwrite)
-    if add_to:
-        recogniser = Recogniser.load(add_to, device=device)
-        added = recogniser.add(examples, image_folder=image_folder, skip_damaged=skip_damaged)
-        print(f"New examples: {added}")
-    else:
-        recogniser = Recogniser.teach(
-            examples,
-            weights=weights,
-            config=config,
-            device=device,
-            image_folder=image_folder,
-            skip_damaged=skip_damaged,
-        )
-    recogniser.save(target, overwrite=overwrite)
-    print(f"{describe(recogniser)}\nWrote {target}")
+def teach(examples: Path, output: Path, overwrite: bool, **options: Any) -> Recogniser:
+    """Make and save a recogniser. `options` are those of `Recogniser.teach`."""
+    _check_recogniser_name(output)
+    check_not_an_input(output, [examples])
+    with locked(output):
+        check_free(output, overwrite)
+        recogniser = Recogniser.teach(examples, **options)
+        recogniser.save(output, overwrite=overwrite)
+    return recogniser
 
 
-def describe(recogniser: Recogniser) -> str:
-    counts, trial = recogniser.examples.counts, recogniser.leave_one_out()
-    wrong = Counter(item.label for item, _ in trial.mistakes)
-    width = max(map(len, ["class", *counts]))
-    lines = [f"{'class':{width}}  examples  right when left out"]
-    for label, count in counts.items():
-        lines.append(
-            f"{label:{width}}  {count:8}  {count - wrong[label] if count > 1 else '-':>19}"
-        )
-    lines.append(f"Features: {MIX_NAMES[recogniser.head.mix or 'pooled']}")
-    if trial.accuracy is None:
-        lines.append("Leave-one-out accuracy: not known until a class has two examples")
-    else:
-        right = trial.tested - len(trial.mistakes)
-        lines.append(f"Leave-one-out accuracy: {trial.accuracy:.1%} ({right} of {trial.tested})")
-    if trial.mistakes:
-        mistakes = (f"  {item.name}: {item.label}, taken for {to}" for item, to in trial.mistakes)
-        lines.append(some_of(mistakes, 8, "\n"))
-    return "\n".join(lines)
+@contextmanager
+def changing(
+    path: Path, output: Path | None, overwrite: bool, device: str | None
+) -> Iterator[Recogniser]:
+    """The recogniser at `path`, which is saved afterwards: to `output`, or else in place.
+
+    Processes that change one file take turns, so each builds on the other's work.
+    """
+    target, overwrite = output or path, overwrite or output is None
+    _check_recogniser_name(target)
+    with locked(target, wait=True):
+        check_free(target, overwrite)
+        recogniser = Recogniser.load(path, device=device)
+        before = recogniser.examples
+        yield recogniser
+        if output or recogniser.examples is not before:
+            recogniser.save(target, overwrite=overwrite)
 
 
 def predict(
     model: Path,
-    images: Sequence[Path],
+    inputs: Sequence[Path],
+    outputs: Outputs,
     *,
-    boxes: Boxes | None,
-    output: Path | None,
-    pictures: Path | None,
     top_k: int,
     unknown_below: float,
     device: str | None,
-    image_folder: Path | None,
-    skip_damaged: bool,
-    overwrite: bool,
+    reading: Mapping[str, Any],
+    show: Callable[[str], None],
+    show_totals: Callable[[Totals], None],
 ) -> None:
-    if output:
-        if output.suffix.lower() not in WRITERS:
-            raise UserError(f"--output {output} must end in {' or '.join(WRITERS)}.")
-        _check_output(output, [model, *images], overwrite)
-    if pictures and pictures.is_file():
-        raise UserError(f"--pictures {pictures} is a file. Give a folder.")
+    """Unusable photos raise `UserError` only after the others' results have been written."""
+    photos = open_photos(inputs, "predict", exclude=outputs.excluded, **reading)
     predictor = open_predictor(model, device)
-    photos = check_photos(list_queries(images, boxes, image_folder), skip_damaged)
-    paths = picture_paths(photos, pictures) if pictures else []
-    for path in paths:
-        check_free(path, overwrite)
-    predictions = []
-    answers = predictor.predict_photos(photos, top_k, unknown_below)
-    for number, (photo, said, own) in enumerate(answers):
-        predictions += own
-        if pictures:
-            save_picture(paths[number], draw_predictions(photo, said, own))
-    if output:
-        WRITERS[output.suffix.lower()](output, predictions)
-        unknown = sum(item.label is None for item in predictions)
-        print(f"Wrote {output} (predictions: {len(predictions)}, unknown: {unknown})")
-    else:
-        print("\n".join(map(str, predictions)))
-    if pictures:
-        print(f"Wrote {pictures} (pictures: {len(paths)})")
+
+    def answer(images: Iterable[LabelledImage]) -> Iterator[Answer]:
+        for image, said, own in predictor.predict_images(images, photos, top_k, unknown_below):
+            yield Answer(
+                image.with_segments(map(_labelled, image.segments, own)),
+                "\n".join(map(str, own)),
+                partial(draw_predictions, image, said, own),
+                [prediction.as_dict() for prediction in own],
+            )
+
+    job = {"predict": file_checksum(model), "top_k": top_k, "unknown_below": unknown_below}
+    totals = outputs.deliver(photos, answer, predictor.labels, job | {"inputs": inputs}, show)
+    if totals.photos:
+        show_totals(totals)
+    photos.check()
+    log_report(photos)
+
+
+def evaluate(
+    model: Path,
+    labelled: Path,
+    outputs: Sequence[Path],
+    overwrite: bool,
+    device: str | None,
+    **options: Any,
+) -> Evaluation:
+    """Score a model and write the result. `options` are those of `Predictor.evaluate`."""
+    for output in outputs:
+        if output.suffix.lower() not in EVALUATION_WRITERS:
+            raise UserError(f"--output {output} must end in {' or '.join(EVALUATION_WRITERS)}.")
+        check_not_an_input(output, [model, labelled])
+        check_free(output, overwrite)
+    evaluation = open_predictor(model, device).evaluate(labelled, **options)
+    for output in outputs:
+        EVALUATION_WRITERS[output.suffix.lower()](output, evaluation)
+    return evaluation
 
 
 def export(model: Path, output: Path, overwrite: bool) -> None:
-    _check_output(output, [model], overwrite)
+    """Write a recogniser or a checkpoint as ONNX."""
+    check_not_an_input(output, [model])
+    check_free(output, overwrite)
     open_predictor(model, "cpu").export(output, overwrite=overwrite)
-    print(f"Wrote {output}")
 
 
 def open_predictor(path: Path, device: str | None) -> Predictor:
+    """A checkpoint or a recogniser, by the file's suffix."""
     if path.suffix in CHECKPOINT_SUFFIXES:
         return load_checkpoint(path, device)
     return Recogniser.load(path, device=device)
 
 
-def _check_output(output: Path, inputs: Sequence[Path], overwrite: bool) -> None:
-    if output.resolve() in map(Path.resolve, inputs):
-        raise UserError(f"{output} is one of the inputs. Choose another --output.")
-    check_free(output, overwrite)
+def file_checksum(path: Path) -> str:
+    """Tells a journal whether the model has changed since the run was interrupted."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _labelled(given: Segment, prediction: Prediction) -> Segment:
+    """The user's box and outline, with our label. A checkpoint's mask fills in for none."""
+    mask = given.mask or prediction.details.get("mask", {}).get("counts")
+    return replace(given, name=prediction.label or "", score=prediction.probability, mask=mask)
+
+
+def _check_recogniser_name(path: Path) -> None:
+    if path.suffix in CHECKPOINT_SUFFIXES:
+        raise UserError(
+            f"{path} is, or would pass for, a checkpoint. End a recogniser's name in .safetensors."
+        )

@@ -1,6 +1,6 @@
 """A model with the way in which users' tight boxes become its crop boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,9 @@ from adefs_d2.common.errors import UserError
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.views import corners, grow_boxes, origins_and_sides
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.pooling import TIGHT_BOX_GROWTH
 from adefs_d2.modeling.postprocessing import Output
-from adefs_d2.recogniser.inputs import Photo
-
-BOX_GROWTH = 1.35  # of each side. The poolings expect a loose crop box, and users draw tight ones.
+from adefs_d2.sources import LabelledImage
 
 
 @dataclass
@@ -24,7 +23,7 @@ class Encoder:
 
     model: RegionClassifier
     settings: dict[str, Any]
-    box_growth: float = BOX_GROWTH
+    box_growth: float = TIGHT_BOX_GROWTH
 
     def __post_init__(self) -> None:
         self.model.requires_grad_(False).eval()
@@ -36,34 +35,45 @@ class Encoder:
         channels = self.model.backbone.output_shape()[heads.in_features[-1]].channels
         return heads.feature_size, channels * by_region
 
-    def describe(self, photos: Sequence[Photo]) -> Iterator[tuple[Photo, Output]]:
-        """Each photo with the model's output for its boxes, on the CPU."""
-        total = sum(len(photo.boxes) for photo in photos)
-        with tqdm(total=total, unit="region", leave=False, disable=None, delay=1) as progress:
-            for record, output in self.model.describe(map(self._record, photos)):
-                if isinstance(output, UserError):
+    def describe(
+        self,
+        images: Iterable[LabelledImage],
+        on_fault: Callable[[UserError], None] | None = None,
+    ) -> Iterator[tuple[LabelledImage, Output]]:
+        """Each image with the model's output for its segments' boxes, on the CPU.
+
+        An image that fails to decode raises `UserError`, or is passed over after `on_fault`.
+        """
+        for record, output in self.model.describe(map(self._record, images)):
+            if isinstance(output, UserError):
+                if not on_fault:
                     raise output
-                instances = output["instances"] = output["instances"].to("cpu")
-                if not (
-                    instances.features.isfinite().all() and instances.summaries.isfinite().all()
-                ):
-                    raise UserError("The model's features are not finite: its weights are damaged.")
-                progress.update(len(instances))
-                yield record["photo"], output
+                on_fault(output)
+                continue
+            instances = output["instances"] = output["instances"].to("cpu")
+            if not (instances.features.isfinite().all() and instances.summaries.isfinite().all()):
+                raise UserError("The model's features are not finite: its weights are damaged.")
+            yield record["photo"], output
 
-    def embed(self, photos: Sequence[Photo]) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each photo, its boxes' pooled vectors and summaries."""
-        for _, output in self.describe(photos):
-            yield output["instances"].features, output["instances"].summaries
+    def embed(self, images: Sequence[LabelledImage]) -> dict[str, Tensor]:
+        """The vectors "pooled" and "summaries", with a row for each of the images' segments."""
+        outputs = self.describe(with_progress(images, len(images)))
+        vectors = [(said["instances"].features, said["instances"].summaries) for _, said in outputs]
+        pooled, summaries = map(torch.cat, zip(*vectors, strict=True))
+        return {"pooled": pooled, "summaries": summaries}
 
-    def _record(self, photo: Photo) -> Record:
-        height, width = photo.size
-        tight = corners(torch.tensor(photo.boxes).float())
-        crop_boxes = grow_boxes(tight, self.box_growth, tight.new_tensor([width, height]))
+    def _record(self, image: LabelledImage) -> Record:
+        tight = corners(torch.tensor([segment.box for segment in image.segments]).float())
+        limits = tight.new_tensor([image.width, image.height])
         return {
-            "photo": photo,
-            "read": photo.read,
-            "height": height,
-            "width": width,
-            "proposal_boxes": origins_and_sides(crop_boxes),
+            "photo": image,
+            "read": image.read,
+            "height": image.height,
+            "width": image.width,
+            "proposal_boxes": origins_and_sides(grow_boxes(tight, self.box_growth, limits)),
         }
+
+
+def with_progress(images: Iterable[LabelledImage], total: int) -> Iterable[LabelledImage]:
+    """Shows a bar on a terminal, if the work takes more than a moment."""
+    return tqdm(images, total=total, unit="photo", leave=False, disable=None, delay=1)

@@ -1,5 +1,11 @@
-"""The recogniser file: safetensors, with one JSON description. Opening it runs no code."""
+"""The recogniser file: safetensors, with one JSON description. Opening it runs no code.
 
+Tensors are named `model.*`, `head.*`, `examples.NAME` (a row for each example), `unrelated.NAME`
+and `parts.PART.*`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,60 +24,106 @@ from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.query_head import QueryHead
 from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import MAX_EXAMPLES, Example, ExampleSet
+from adefs_d2.recogniser.migration import from_format_1
 
-FORMAT_VERSION, METADATA_KEY = 1, "adefs_recogniser"
+FORMAT_VERSION, METADATA_KEY = 2, "adefs_recogniser"
+Mix = Literal["pooled", "summary", "both"]
 
 
-class _Version(msgspec.Struct):
-    format_version: Any = None
+@dataclass
+class Part:
+    """An optional further model or table. A program that does not use it keeps it as it is."""
+
+    settings: dict[str, Any]  # any JSON
+    tensors: dict[str, Tensor]  # mapped from the file, so they cost nothing until they are used
+
+
+@dataclass
+class Content:
+    """All that the file holds."""
+
+    encoder: Encoder
+    head: QueryHead
+    examples: ExampleSet
+    unrelated: dict[str, Tensor]  # as `fit_head` takes it; empty in a file from format 1
+    parts: dict[str, Part] = field(default_factory=dict)
 
 
 class Description(msgspec.Struct):
+    """The file's JSON."""
+
     format_version: int
     settings: dict[str, Any]
     base_labels: LabelSpace  # sizes the model's heads
     box_growth: Annotated[float, msgspec.Meta(ge=0.1, le=10)]
-    mix: Literal["pooled", "summary", "both"]
-    labels: Annotated[list[str], msgspec.Meta(min_length=2)]
+    mix: Mix
+    familiarity_mix: Mix
+    labels: Annotated[list[str], msgspec.Meta(min_length=1)]
     examples: Annotated[list[Example], msgspec.Meta(max_length=MAX_EXAMPLES)]
+    parts: dict[str, dict[str, Any]] = {}  # each one's settings
 
 
-def write_recogniser(path: Path, encoder: Encoder, head: QueryHead, examples: ExampleSet) -> None:
-    model = encoder.model
+def write_recogniser(path: Path, content: Content) -> None:
+    """Atomically, through a link, and keeping the permissions of a file that it replaces."""
+    encoder, head, examples = content.encoder, content.head, content.examples
+    assert head.familiarity is not None
     description = Description(
         FORMAT_VERSION,
         _portable(encoder.settings),
-        model.labels,
+        encoder.model.labels,
         encoder.box_growth,
         head.mix,  # type: ignore[arg-type]
-        list(examples.counts),
+        head.familiarity.mix,  # type: ignore[arg-type]
+        examples.labels,
         examples.items,
+        {name: part.settings for name, part in content.parts.items()},
     )
-    state = _as_module(encoder, head, examples).state_dict()
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    groups = {
+        "model": encoder.model.state_dict(),
+        "head": head.state_dict(),
+        "examples": examples.tensors,
+        "unrelated": content.unrelated,
+        **{f"parts.{name}": part.tensors for name, part in content.parts.items()},
+    }
+    tensors = {
+        f"{group}.{name}": tensor.cpu().contiguous()
+        for group, members in groups.items()
+        for name, tensor in members.items()
+    }
     metadata = {METADATA_KEY: msgspec.json.encode(description).decode()}
     write_bytes(path, safetensors.torch.save(tensors, metadata))
 
 
-def read_recogniser(path: Path, device: str | None) -> tuple[Encoder, QueryHead, ExampleSet]:
+def read_recogniser(path: Path, device: str | None) -> Content:
+    """A file of this format or an earlier one."""
     description, tensors = _read(path)
     # With MODEL.WEIGHTS set, a pretrained trunk is built without being downloaded.
     settings = _portable(description.settings) | {"MODEL.WEIGHTS": str(path)}
     cfg = config_from_settings(settings | on_device(device), origin=str(path))
     with torch.random.fork_rng([]):
-        encoder = Encoder(
-            RegionClassifier(cfg, description.base_labels), settings_of(cfg), description.box_growth
-        )
-    head = QueryHead.blank(description.mix, encoder.widths, len(description.labels))
-    pooled, summaries = (torch.zeros(len(description.examples), n) for n in encoder.widths)
-    examples = ExampleSet(description.examples, pooled, summaries)
-    if list(examples.counts) != description.labels:
+        model = RegionClassifier(cfg, description.base_labels)
+    encoder = Encoder(model, settings_of(cfg), description.box_growth)
+    mixes = description.mix, description.familiarity_mix
+    head = QueryHead.blank(*mixes, encoder.widths, len(description.labels))
+    modules = nn.ModuleDict({"model": model, "head": head})
+    load_exactly(modules, tensors, path, skipped=("examples.", "unrelated.", "parts."))
+
+    rows = {name: tensor.clone() for name, tensor in _group(tensors, "examples").items()}
+    unrelated = {name: tensor.clone() for name, tensor in _group(tensors, "unrelated").items()}
+    examples = ExampleSet.of(description.examples, rows, description.labels)
+    if examples.labels != description.labels:
         raise UserError(f"{path} is damaged: its labels are not those of its examples.")
-    load_exactly(_as_module(encoder, head, examples), tensors, path)
-    return encoder, head, examples
+    if not _fit(examples, unrelated, encoder.widths):
+        raise UserError(f"{path} is damaged: its vectors do not fit its examples and its model.")
+    parts = {
+        name: Part(settings, _group(tensors, f"parts.{name}"))
+        for name, settings in description.parts.items()
+    }
+    return Content(encoder, head, examples, unrelated, parts)
 
 
 def on_device(device: str | None) -> dict[str, str]:
+    """The setting that moves a model to `device`, if one was asked for."""
     return {"MODEL.DEVICE": device} if device else {}
 
 
@@ -81,15 +133,33 @@ def _read(path: Path) -> tuple[Description, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(METADATA_KEY, "{}")
-            version = msgspec.json.decode(text, type=_Version).format_version
-            check_format_version(version, FORMAT_VERSION, path)
-            description = msgspec.json.decode(text, type=Description)
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            check_format_version(fields.get("format_version"), FORMAT_VERSION, path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if fields["format_version"] == 1:
+            fields, tensors = from_format_1(fields, tensors, path)
+        description = msgspec.convert(fields, Description, str_keys=True)
     except (safetensors.SafetensorError, msgspec.MsgspecError) as error:
         raise UserError(f"{path} is damaged, or is not a recogniser: {error}.") from error
-    if not all(tensor.float().isfinite().all() for tensor in tensors.values()):
+    used = (tensor for name, tensor in tensors.items() if not name.startswith("parts."))
+    if not all(tensor.float().isfinite().all() for tensor in used):
         raise UserError(f"{path} is damaged: it holds numbers that are not finite.")
     return description, tensors
+
+
+def _group(tensors: Mapping[str, Tensor], group: str) -> dict[str, Tensor]:
+    prefix = f"{group}."
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _fit(examples: ExampleSet, unrelated: Mapping[str, Tensor], widths: tuple[int, int]) -> bool:
+    for name, width in zip(("pooled", "summaries"), widths, strict=True):
+        rows = examples.tensors.get(name)
+        if rows is None or rows.shape[1:] != (width,) or rows.dtype != torch.float32:
+            return False
+        if unrelated and (name not in unrelated or unrelated[name].shape != (width,)):
+            return False
+    return all(rows.shape[:1] == (len(examples.items),) for rows in examples.tensors.values())
 
 
 def _portable(settings: dict[str, Any]) -> dict[str, Any]:
@@ -100,11 +170,3 @@ def _portable(settings: dict[str, Any]) -> dict[str, Any]:
         if key.startswith(("INPUT.", "MODEL.", "EPISODES."))
         and key not in (*LOCAL_KEYS, "MODEL.WEIGHTS", "MODEL.PRECISION")
     }
-
-
-def _as_module(encoder: Encoder, head: QueryHead, examples: ExampleSet) -> nn.Module:
-    """Its state is the file's tensors."""
-    vectors = nn.Module()
-    vectors.register_buffer("pooled", examples.pooled)
-    vectors.register_buffer("summaries", examples.summaries)
-    return nn.ModuleDict({"model": encoder.model, "head": head, "examples": vectors})

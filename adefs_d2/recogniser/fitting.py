@@ -1,48 +1,105 @@
-"""Fits the head. Leaving out each example in turn chooses its features and calibrates it."""
+"""Fits the head. Leaving out each example in turn chooses its features and calibrates it.
+
+Near copies are merged first, so they count as one example in every estimate.
+"""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from adefs_d2.fewshot.classifiers.ridge import Ridge
-from adefs_d2.modeling.query_head import MIXES, LinearScorer, QueryHead, mixed
+from adefs_d2.fewshot.familiarity import MAX_CLASS_WEIGHT, Likenesses, fit_familiarity
+from adefs_d2.fewshot.near_copies import group_classes, group_means, merge
+from adefs_d2.modeling.query_head import MIXES, Familiarity, LinearScorer, QueryHead, mixed
 from adefs_d2.recogniser.examples import ExampleSet
 
-# What holds until there are examples to leave out; from DINOv2-S on COCO's development classes.
-USUAL_SHARPNESS, SHARPNESS_DOUBT = 30.0, 0.5  # the softmax's scale, and the spread of its log
-# A member's likeness, in shares of the way from that of two different classes to 1.
-USUAL_LIKENESS, USUAL_SPREAD = 0.38, 0.18
-USUAL_WEIGHT = 2  # in examples
+# From DINOv2-S on development classes and photos.
+PENALTY = 0.5
+USUAL_SHARPNESS, SHARPNESS_DOUBT = 18.0, 0.5  # the softmax's scale, and the spread of its log
+CLEARLY_LESS = 0.9  # of the usual features' error; a smaller gain is mostly chance
+HEAD_START, HEAD_START_AMONG_FEW = 0.2, 1.3
+
+VECTORS = {"pooled": "pooled", "summary": "summaries"}  # the tensor of each mix of one part
+Unrelated = Mapping[str, Tensor]  # by tensor's name, the mean unit vector of unrelated pictures
 
 
-def fit_head(examples: ExampleSet) -> QueryHead:
-    classes = examples.classes
-    testable = _has_classmate(classes)
-    vectors = {
-        mix: mixed(examples.pooled, examples.summaries, mix)
-        for mix in _candidates(examples, testable)
-    }
-    left_out = {mix: leave_one_out_scores(vectors[mix], classes)[testable] for mix in vectors}
-    targets = F.one_hot(classes)[testable]
-    mix = min(vectors, key=lambda mix: float((left_out[mix] - targets).square().sum()))
+class DistinctExamples:
+    """One example for each group of near copies. `groups` gives each example's."""
 
-    ridge = Ridge().fit(vectors[mix], classes)
-    sharpness = _sharpness(left_out[mix], classes[testable])
-    scorer = LinearScorer(ridge.centre, sharpness * ridge.weight, sharpness * ridge.bias)
-    return QueryHead(mix, scorer, *_familiarity(vectors[mix], classes))
+    def __init__(self, examples: ExampleSet, unrelated: Unrelated) -> None:
+        pooled, summaries = examples.tensors["pooled"], examples.tensors["summaries"]
+        whole_images = sum(item.box is None for item in examples.items)
+        self.has_summaries = summaries.shape[1] > 0
+        is_whole = self.has_summaries and 2 * whole_images > len(examples.items)
+        self.usual_mix = "summary" if is_whole else "pooled"
+        name = VECTORS[self.usual_mix]
+        self.likenesses = Likenesses.of(
+            examples.tensors[name], examples.classes, unrelated.get(name)
+        )
+        self.groups = self.likenesses.near_copies()
+        self.classes = group_classes(examples.classes, self.groups)
+        counts = torch.bincount(self.classes)
+        # Left out, a class's only example cannot be right, and one of the only class not wrong.
+        self.testable = (counts[self.classes] > 1) & (len(counts) > 1)
+        self._vectors = merge(pooled, self.groups), merge(summaries, self.groups)
+
+    def centred(self, mix: str) -> tuple[Tensor, Tensor]:
+        """The mean of the classes' means, and the examples as unit vectors from there."""
+        vectors = mixed(*self._vectors, mix)
+        centre = group_means(vectors, self.classes).mean(dim=0)
+        return centre, F.normalize(vectors - centre, dim=1)
+
+    def left_out_scores(self, mix: str) -> Tensor:
+        """(testable examples, classes)"""
+        if not self.testable.any():
+            return torch.zeros(0, int(self.classes.max()) + 1)
+        units = self.centred(mix)[1]
+        scores = leave_one_out_scores(units, self.classes) + head_starts(units, self.classes)
+        return scores[self.testable]
 
 
-def left_out_guesses(examples: ExampleSet, mix: str) -> Tensor:
-    """Each example's class when it is left out, or -1 if it has no classmate."""
-    classes = examples.classes
-    scores = leave_one_out_scores(mixed(examples.pooled, examples.summaries, mix), classes)
-    return scores.argmax(dim=1).where(_has_classmate(classes), -1)
+def fit_head(examples: ExampleSet, unrelated: Unrelated) -> QueryHead:
+    """A ridge classifier on the features that suit the examples, and their familiarity."""
+    distinct = DistinctExamples(examples, unrelated)
+    classes, usual = distinct.classes, distinct.usual_mix
+    tested = classes[distinct.testable]
+    can_choose = distinct.has_summaries and 2 * len(tested.unique()) > len(examples.labels)
+    left_out = {mix: distinct.left_out_scores(mix) for mix in (MIXES if can_choose else [usual])}
+    targets = F.one_hot(tested, len(examples.labels))
+
+    def error(mix: str) -> float:
+        misses = (left_out[mix] - targets).square().sum(dim=1) / torch.bincount(classes)[tested]
+        return float(misses.sum()) * (CLEARLY_LESS if mix == usual else 1)
+
+    mix = min(left_out, key=error)
+    centre, units = distinct.centred(mix)
+    coefficients, bias = Ridge(PENALTY).solve(units @ units.T, classes)
+    bias = bias + head_starts(units, classes)
+    sharpness = _sharpness(left_out[mix], tested)
+    scorer = LinearScorer(centre, sharpness * coefficients.T @ units, sharpness * bias)
+    familiarity = Familiarity(usual, *fit_familiarity(distinct.likenesses, examples.photos))
+    return QueryHead(mix, scorer, familiarity)
 
 
-def leave_one_out_scores(vectors: Tensor, classes: Tensor) -> Tensor:
-    """Each example's scores from `Ridge` fitted on the others, but for its share in the centre.
+def head_starts(units: Tensor, classes: Tensor) -> Tensor:
+    """What each class gains in score, in inverse proportion to its number of examples.
+
+    New members share only part of an example's direction, so they fall short of its score, and a
+    well-known class would take them. The shortfall is the examples' variance within a class. It
+    counts for more among few classes, where each example also pulls the centre its own way.
+    """
+    counts = torch.bincount(classes)
+    pairs = (counts * group_means(units, classes).square().sum(dim=1) - 1) / (counts - 1).clamp(1)
+    weights = (counts - 1).clamp(max=MAX_CLASS_WEIGHT).float()
+    variance = 1 - float(weights @ pairs / weights.sum().clamp(min=1))
+    return min(variance, 1) * (HEAD_START + HEAD_START_AMONG_FEW / len(counts)) / counts
+
+
+def leave_one_out_scores(units: Tensor, classes: Tensor) -> Tensor:
+    """Each example's scores from `Ridge` fitted on the other unit vectors.
 
     The row of a class's only example means nothing.
 
@@ -50,10 +107,8 @@ def leave_one_out_scores(vectors: Tensor, classes: Tensor) -> Tensor:
     formula misses that, and with two examples a class it is far too gloomy.
     """
     total, counts = len(classes), torch.bincount(classes)
-    ridge = Ridge(Ridge().penalty * total / (total - 1))  # the mean count falls too
-    units = F.normalize(vectors - vectors.mean(dim=0), dim=1)
-    gram = units @ units.T
-    inverse = torch.cholesky_inverse(ridge.system(gram, classes))
+    ridge = Ridge(PENALTY * total / (total - 1))  # the mean count falls too
+    inverse = torch.cholesky_inverse(ridge.system(units @ units.T, classes))
     of_ones = inverse.sum(dim=1)
     inverse -= of_ones[:, None] * (of_ones / of_ones.sum())  # the bias is refitted as well
     scores = F.one_hot(classes).float()
@@ -68,19 +123,6 @@ def leave_one_out_scores(vectors: Tensor, classes: Tensor) -> Tensor:
     return scores
 
 
-def _has_classmate(classes: Tensor) -> Tensor:
-    return torch.bincount(classes)[classes] > 1
-
-
-def _candidates(examples: ExampleSet, testable: Tensor) -> list[str]:
-    if not examples.summaries.shape[1]:
-        return ["pooled"]
-    if 2 * testable.sum() >= len(testable):
-        return list(MIXES)
-    whole_images = sum(item.is_whole_image for item in examples.items)
-    return ["summary" if 2 * whole_images > len(testable) else "pooled"]
-
-
 def _sharpness(scores: Tensor, classes: Tensor) -> float:
     """The likeliest scale for left-out scores. The prior keeps it finite when all are right."""
 
@@ -90,29 +132,3 @@ def _sharpness(scores: Tensor, classes: Tensor) -> float:
         return float(misfit) + (step / SHARPNESS_DOUBT) ** 2 / 2
 
     return USUAL_SHARPNESS * math.exp(min((n / 10 for n in range(-40, 21)), key=cost))
-
-
-def _familiarity(vectors: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """The prototypes, and the mean and spread of a left-out example's likeness to the nearest."""
-    counts, gram = torch.bincount(classes), vectors @ vectors.T
-    same = classes[:, None] == classes
-    apart = float(gram[~same].mean())
-    room = max(1 - apart, 1e-3)
-    usual, spread = apart + USUAL_LIKENESS * room, USUAL_SPREAD * room
-    pairs = gram[same.fill_diagonal_(False)]
-    together = ((pairs.sum() + usual) / (len(pairs) + 1)).clamp(0, 1)
-
-    def prototypes_of(sums: Tensor, counts: Tensor) -> Tensor:
-        # At the length expected of a mean of that many, classes of any size compare fairly.
-        return F.normalize(sums, dim=1) * (together + (1 - together) / counts[:, None]).sqrt()
-
-    sums = F.one_hot(classes).float().T @ vectors
-    prototypes = prototypes_of(sums, counts)
-    testable = _has_classmate(classes)
-    vectors, classes = vectors[testable], classes[testable]
-    own = (vectors * prototypes_of(sums[classes] - vectors, counts[classes] - 1)).sum(dim=1)
-    nearest = (vectors @ prototypes.T).scatter(1, classes[:, None], own[:, None]).amax(dim=1)
-    weight = len(nearest) + USUAL_WEIGHT
-    mean = (nearest.sum() + USUAL_WEIGHT * usual) / weight
-    variance = ((nearest - mean).square().sum() + USUAL_WEIGHT * spread**2) / weight
-    return prototypes, torch.stack([mean, variance.sqrt()])

@@ -1,43 +1,31 @@
 """Draws predictions on their images."""
 
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from adefs_d2.common.files import safe_file_name
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.recogniser.details import cell_labels
-from adefs_d2.recogniser.inputs import Photo
 from adefs_d2.recogniser.predictions import Prediction
+from adefs_d2.sources import LabelledImage
 from adefs_d2.visualize.drawing import Corners, DrawnObject, draw_objects, picture_side
 from adefs_d2.visualize.heads import RegionAnswer, Segmentation, draw_heads
 
 DRAWN_OTHERWISE = ("refined_box", "scene", "segmentation")  # so not among a region's words
 
 
-def picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
-    """Named after their images, and distinct even where the file system ignores case."""
-    taken: dict[str, Path] = {}
-    for photo in photos:
-        stem = safe_file_name(Path(photo.name).stem)
-        names = (f"{stem}{f'-{n}' * (n > 1)}.labelled.jpg" for n in count(1))
-        name = next(name for name in names if name.casefold() not in taken)
-        taken[name.casefold()] = folder / name
-    return list(taken.values())
-
-
 def draw_predictions(
-    photo: Photo, output: Output, predictions: Sequence[Prediction]
+    photo: LabelledImage, output: Output, predictions: Sequence[Prediction]
 ) -> Image.Image:
     """The photo with its labels, and with whatever a checkpoint's other heads say."""
-    scale = min(1, picture_side(photo.size) / max(photo.size))
+    size = photo.height, photo.width
+    scale = min(1, picture_side(size) / max(size))
     pixels, names = photo.read(scale), output["names"]
     objects = [_drawn(item, names["pred_classes"], round(1 / scale)) for item in predictions]
     if not predictions[0].details:
-        return draw_objects(pixels, objects, size=photo.size)
+        return draw_objects(pixels, objects, size=size)
     regions = [
         RegionAnswer(drawn, {k: v for k, v in item.words.items() if k not in DRAWN_OTHERWISE})
         for drawn, item in zip(objects, predictions, strict=True)
@@ -52,7 +40,7 @@ def draw_predictions(
         segmentation=segmentation,
         scene=output.get("scene"),
         title=Path(photo.name).name,
-        size=photo.size,
+        size=size,
     )
 
 

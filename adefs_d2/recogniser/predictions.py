@@ -1,12 +1,15 @@
 """A recogniser's answer for one image or box, and answers as JSON, CSV or text."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+import json
+import textwrap
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from adefs_d2.common.errors import some_of
-from adefs_d2.common.files import write_json
+from adefs_d2.common.files import atomic_write
 from adefs_d2.common.tables import write_table
 from adefs_d2.sources.records import Box
 
@@ -65,17 +68,34 @@ class Prediction:
         details = record.pop("details")
         return record | {name: value for name, value in details.items() if name not in record}
 
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> "Prediction":
+        """The inverse of `as_dict`."""
+        details = dict(record)
+        own = {item.name: details.pop(item.name) for item in fields(cls) if item.name != "details"}
+        own["box"] = own["box"] and tuple(own["box"])
+        own["top"] = tuple(Guess(**guess) for guess in own["top"])
+        return cls(**own, details=details)
 
-def write_as_json(path: Path, predictions: Sequence[Prediction]) -> None:
-    write_json(path, [prediction.as_dict() for prediction in predictions])
+
+def write_as_json(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    """A list of what `as_dict` gives, written as it comes."""
+    with atomic_write(path) as stream:
+        stream.write(b"[")
+        for place, record in enumerate(records):
+            text = textwrap.indent(json.dumps(record, indent=1), " ")
+            stream.write(f"{',' if place else ''}\n{text}".encode())
+        stream.write(b"\n]\n")
 
 
-def write_as_csv(path: Path, predictions: Sequence[Prediction]) -> None:
+def write_as_csv(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    """The same as a table. There must be at least one record."""
+    predictions = map(Prediction.from_dict, records)
+    first = next(predictions)
     header = ["image", "x", "y", "width", "height", "annotation_id", "label", "familiarity"]
-    for rank in range(1, len(predictions[0].top) + 1):
+    for rank in range(1, len(first.top) + 1):
         header += [f"label_{rank}", f"probability_{rank}"]
-    header += predictions[0].words
-    rows = [
+    rows = (
         [
             item.image,
             *(item.box or [None] * 4),
@@ -85,9 +105,9 @@ def write_as_csv(path: Path, predictions: Sequence[Prediction]) -> None:
             *(cell for guess in item.top for cell in (guess.label, guess.probability)),
             *(";".join(words) for words in item.words.values()),
         ]
-        for item in predictions
-    ]
-    write_table(path, header, rows)
+        for item in chain([first], predictions)
+    )
+    write_table(path, [*header, *first.words], rows)
 
 
-WRITERS = {".json": write_as_json, ".csv": write_as_csv}
+WRITERS = {"json": write_as_json, "csv": write_as_csv}

@@ -1,8 +1,9 @@
 """What can label images and be exported: a recogniser, or a checkpoint with all its heads."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,13 +14,18 @@ from adefs_d2.config import settings_of
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
+from adefs_d2.evaluation.recognition import Evaluation
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.modeling.query_head import finetuned_classes
 from adefs_d2.recogniser.details import image_details, region_details
-from adefs_d2.recogniser.encoder import Encoder
+from adefs_d2.recogniser.encoder import Encoder, with_progress
+from adefs_d2.recogniser.evaluating import compare
 from adefs_d2.recogniser.file import on_device
-from adefs_d2.recogniser.inputs import Boxes, Images, PathLike, Photo, check_photos, list_queries
+from adefs_d2.recogniser.lessons import log_report
+from adefs_d2.recogniser.outputs import check_free
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW, Guess, Prediction
+from adefs_d2.sources import LabelledImage, Photos, open_photos
+from adefs_d2.sources.photos import DAMAGED, Boxes, Images, Inputs, PathLike
 
 logger = logging.getLogger(__name__)
 CROP_BOX_GROWTH = CONTEXT_RATIO**0.5  # of each side, to the area of a benchmark's crop box
@@ -43,30 +49,76 @@ class Predictor:
         *,
         top_k: int = 5,
         unknown_below: float = UNKNOWN_BELOW,
-        image_folder: PathLike | None = None,
-        skip_damaged: bool = False,
+        **reading: Any,
     ) -> list[Prediction]:
         """One prediction for each image, or for each of its boxes, in the order given.
 
-        `images` is one or several of: a file, a folder, a COCO JSON file with boxes, a Pillow
-        image or an RGB array. `boxes` are tight [x, y, width, height] in the upright image.
-        About the share `unknown_below` of the classes' true members is called unknown.
+        Args:
+            images: one or several of a file, a folder, an export with boxes, a Pillow image and
+                an RGB array.
+            boxes: tight [x, y, width, height] in the upright image.
+            unknown_below: about this share of the classes' true members is called unknown.
+            reading: `image_folder`, `skip_damaged` and `boxes_on`, as for `open_photos`.
         """
-        photos = check_photos(list_queries(images, boxes, image_folder), skip_damaged)
-        answers = self.predict_photos(photos, top_k, unknown_below)
-        return [prediction for _, _, predictions in answers for prediction in predictions]
+        photos = open_photos(images, "predict", boxes=boxes, **reading)
+        usable = photos.read_all()
+        answers = self.predict_images(
+            with_progress(usable, len(usable)), photos, top_k, unknown_below
+        )
+        predictions = [prediction for _, _, own in answers for prediction in own]
+        photos.check()
+        log_report(photos)
+        return predictions
 
-    def predict_photos(
-        self, photos: Sequence[Photo], top_k: int, unknown_below: float
-    ) -> Iterator[tuple[Photo, Output, list[Prediction]]]:
-        """Each photo as soon as it is done, with the model's output and its boxes' predictions."""
+    def evaluate(
+        self, labelled: Inputs, *, unknown_below: float = UNKNOWN_BELOW, **reading: Any
+    ) -> Evaluation:
+        """Score the predictions for labelled images or boxes, given as to `Recogniser.teach`.
+
+        An export's held-out splits are used. Photos that were taught are left out, and counted.
+        """
+        photos = open_photos(labelled, "evaluate", **reading)
+        images = [image for image in photos.read_all() if image.segments]
+        fresh = [image for image in images if not self.was_taught(image)]
+        log_report(photos)
+        if not fresh:
+            raise UserError(
+                f"All {len(images)} labelled photos were taught, so they would tell nothing. Give "
+                "others, or see `adefs show` for how the examples fare when each is left out."
+            )
+        answers = self.predict_images(with_progress(fresh, len(fresh)), photos, 1, unknown_below)
+        evaluation = compare(
+            ((image, own) for image, _, own in answers),
+            self.labels,
+            unknown_below=unknown_below,
+            taught_photos=len(images) - len(fresh),
+            left_out=photos.left_out.counts,
+        )
+        photos.check()
+        return evaluation
+
+    def was_taught(self, image: LabelledImage) -> bool:
+        """Whether this very file, under any name, gave an example."""
+        return False
+
+    def predict_images(
+        self, images: Iterable[LabelledImage], photos: Photos, top_k: int, unknown_below: float
+    ) -> Iterator[tuple[LabelledImage, Output, list[Prediction]]]:
+        """Each image as soon as it is done, with the model's output and its boxes' predictions.
+
+        `images` come from `photos`, which counts any that then fail to decode.
+        """
         if top_k < 1 or not 0 <= unknown_below <= 1:
             raise UserError("top_k must be at least 1, and unknown_below from 0 to 1.")
         sources = self.encoder.model.all_sources
-        for photo, output in self.encoder.describe(photos):
+        described = self.encoder.describe(
+            images, lambda fault: photos.left_out.add(DAMAGED, str(fault))
+        )
+        for image, output in described:
             instances, of_image, predictions = output["instances"], image_details(output), []
             familiarities = instances.get_fields().get("familiarity", torch.ones(len(instances)))
-            for index, place in enumerate(photo.places()):
+            for index, segment in enumerate(image.segments):
+                place = image.name, None if image.is_whole else segment.box, segment.id
                 top = self._guesses(instances.pred_probabilities[index], top_k)
                 familiarity = round(float(familiarities[index]), 6)
                 label = top[0].label if familiarity >= unknown_below else None
@@ -74,7 +126,7 @@ class Predictor:
                     region_details(output, index, refines_boxes="box" in sources) if sources else {}
                 )
                 predictions.append(Prediction(*place, label, familiarity, top, details | of_image))
-            yield photo, output, predictions
+            yield image, output, predictions
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write ONNX that takes an image of any size and any number of boxes."""
@@ -102,12 +154,6 @@ def load_checkpoint(path: Path, device: str | None) -> Predictor:
         )
     if unknown := set(checkpoint.sources) - set(model.all_sources):
         logger.warning("Without --plugin, these heads say nothing: %s", ", ".join(sorted(unknown)))
-    logger.warning("%s keeps no examples: its scores are uncalibrated, and never unknown.", path)
+    if not (model.roi_heads.novel and model.roi_heads.novel.head.familiarity):
+        logger.warning("%s keeps no examples: it never calls an object unknown.", path)
     return Predictor(Encoder(model, settings_of(cfg), CROP_BOX_GROWTH))
-
-
-def check_free(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and not overwrite:
-        raise UserError(f"{path} exists. Choose another name, or replace it with --overwrite.")

@@ -1,108 +1,162 @@
-"""The recogniser: taught from a few examples, saved, and taught more later."""
+"""The recogniser: taught from a few examples, saved, corrected, and taught more later."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import sha256
 from adefs_d2.config import load_config, settings_of, with_settings
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
 from adefs_d2.modeling.query_head import NovelClasses, QueryHead
+from adefs_d2.recogniser.editing import edit_examples
 from adefs_d2.recogniser.encoder import Encoder
-from adefs_d2.recogniser.examples import Example, ExampleSet, check_limit, check_two_classes
-from adefs_d2.recogniser.file import on_device, read_recogniser, write_recogniser
-from adefs_d2.recogniser.fitting import fit_head, left_out_guesses
-from adefs_d2.recogniser.inputs import Examples, PathLike, Photo, check_photos, list_examples
-from adefs_d2.recogniser.predictor import Predictor, check_free
+from adefs_d2.recogniser.examples import ExampleSet
+from adefs_d2.recogniser.file import Content, on_device, read_recogniser, write_recogniser
+from adefs_d2.recogniser.fitting import fit_head
+from adefs_d2.recogniser.lessons import read_lesson
+from adefs_d2.recogniser.outputs import check_free
+from adefs_d2.recogniser.overview import LeaveOneOut, Overview, leave_one_out
+from adefs_d2.recogniser.predictor import Predictor
+from adefs_d2.recogniser.unrelated import unrelated_images
+from adefs_d2.sources import LabelledImage
+from adefs_d2.sources.photos import Inputs, PathLike
 
-logger = logging.getLogger(__name__)
-DEFAULT_CONFIG = "pretrained/dinov2_S_boxes_only.yaml"
-
-
-@dataclass(frozen=True)
-class LeaveOneOut:
-    """How the examples fare when each is left out. A class's only example cannot be."""
-
-    tested: int
-    mistakes: list[tuple[Example, str]]  # with the label that each was given
-
-    @property
-    def accuracy(self) -> float | None:
-        return 1 - len(self.mistakes) / self.tested if self.tested else None
+DEFAULT_CONFIG = "pretrained/dinov2_S_tight_boxes.yaml"
 
 
 class Recogniser(Predictor):
-    """Make one with `teach` or `load`. A mistake in the input raises `UserError`."""
+    """Make one with `teach` or `load`. A mistake in the input raises `UserError`.
 
-    def __init__(self, encoder: Encoder, head: QueryHead, examples: ExampleSet) -> None:
-        super().__init__(encoder)
-        self._learn(head, examples)
+    `parts` holds the file's optional further models, by name.
+    """
 
-    def _learn(self, head: QueryHead, examples: ExampleSet) -> None:
-        self.head, self.examples = head, examples
-        self.encoder.model.roi_heads.novel = NovelClasses(list(examples.counts), head)
+    def __init__(self, content: Content) -> None:
+        super().__init__(content.encoder)
+        self.unrelated, self.parts = content.unrelated, content.parts
+        self._use(content.head, content.examples)
 
     @classmethod
     def teach(
         cls,
-        examples: Examples,
+        examples: Inputs,
         *,
+        shots: int | None = None,
+        seed: int = 0,
         weights: PathLike | None = None,
         config: PathLike | None = None,
         device: str | None = None,
-        image_folder: PathLike | None = None,
-        skip_damaged: bool = False,
+        **reading: Any,
     ) -> Self:
-        """From a folder with a subfolder for each class, a COCO JSON file, or {label: images}.
+        """Learn from a labelling tool's export, class folders, or {label: images}.
 
-        The model is a checkpoint of `adefs train` (`weights`), or else the pretrained trunk of
-        `config`, by default DINOv2-S.
+        Args:
+            shots: use only this many examples of each class, drawn with `seed`.
+            weights: a checkpoint of `adefs train`. Without it, the model is the pretrained trunk
+                of `config`, by default DINOv2-S.
+            reading: `image_folder`, `skip_damaged` and `boxes_on`, as for `open_photos`.
         """
-        photos, items = _new_examples(examples, image_folder, skip_damaged, known=[])
-        check_two_classes([item.label for item in items])
+        lesson = read_lesson(examples, ExampleSet([], {}, []), shots, seed, **reading)
         encoder = load_encoder(weights, config, device)
-        pooled, summaries = map(torch.cat, zip(*encoder.embed(photos), strict=True))
-        taught = ExampleSet(items, pooled, summaries)
-        return cls(encoder, fit_head(taught), taught)
+        taught = ExampleSet.of(lesson.items, encoder.embed(lesson.images))
+        unrelated = mean_of_unrelated(encoder)
+        return cls(Content(encoder, fit_head(taught, unrelated), taught, unrelated))
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | None = None) -> Self:
-        return cls(*read_recogniser(Path(path), device))
-
-    def add(
-        self,
-        examples: Examples,
-        *,
-        image_folder: PathLike | None = None,
-        skip_damaged: bool = False,
-    ) -> int:
-        """Learn more classes or examples, and return how many examples were new."""
-        old = self.examples
-        photos, items = _new_examples(examples, image_folder, skip_damaged, old.items)
-        batches = [(old.pooled, old.summaries), *self.encoder.embed(photos)]
-        pooled, summaries = map(torch.cat, zip(*batches, strict=True))
-        taught = ExampleSet(old.items + items, pooled, summaries)
-        self._learn(fit_head(taught), taught)
-        return len(items)
+        """Open a file that `save` or `adefs teach` wrote. Nothing is downloaded."""
+        return cls(read_recogniser(Path(path), device))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write one safetensors file, atomically."""
         check_free(Path(path), overwrite)
-        write_recogniser(Path(path), self.encoder, self.head, self.examples)
+        content = Content(self.encoder, self.head, self.examples, self.unrelated, self.parts)
+        write_recogniser(Path(path), content)
+
+    def add(
+        self, examples: Inputs, *, shots: int | None = None, seed: int = 0, **reading: Any
+    ) -> int:
+        """Learn more classes or examples, given as to `teach`. Returns how many were new.
+
+        A box or image that was taught under another class gets the new label.
+        """
+        lesson = read_lesson(examples, self.examples, shots, seed, **reading)
+        taught = self.examples.only(lesson.kept)
+        if lesson.items:
+            taught = taught.extended(lesson.items, self._tensors_of(lesson.images))
+        if lesson.items or lesson.corrections:
+            self._refit(taught)
+        return len(lesson.items)
+
+    def edit(
+        self,
+        *,
+        remove: Iterable[str] = (),
+        relabel: Mapping[str, str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        merge: Mapping[str, str] | None = None,
+        remove_classes: Iterable[str] = (),
+    ) -> list[str]:
+        """Make all of these changes or, on a mistake, none. Returns a line for each.
+
+        An example is named by its id, or by a name or file name that only it has. Names are those
+        from before the call.
+
+        Args:
+            remove: examples.
+            relabel: {example: class}, which may be a new one.
+            rename: {class: new name}.
+            merge: {class: the class that it joins}.
+        """
+        edited, changes = edit_examples(
+            self.examples,
+            remove=[remove] if isinstance(remove, str) else remove,
+            relabel=relabel or {},
+            rename=rename or {},
+            merge=merge or {},
+            remove_classes=[remove_classes] if isinstance(remove_classes, str) else remove_classes,
+        )
+        if changes:
+            self._refit(edited)
+        return changes
 
     def leave_one_out(self) -> LeaveOneOut:
-        guesses = left_out_guesses(self.examples, self.head.mix or "pooled").tolist()
-        tested = [
-            (item, self.labels[guess])
-            for item, guess in zip(self.examples.items, guesses, strict=True)
-            if guess >= 0
-        ]
-        return LeaveOneOut(len(tested), [pair for pair in tested if pair[0].label != pair[1]])
+        """Label each example with a classifier that was fitted without it and its near copies."""
+        return leave_one_out(self.examples, self.unrelated, self._mix)
+
+    def show(self) -> Overview:
+        """The classes, the examples, and those that look mislabelled. It prints as a table."""
+        return Overview(self.examples, self.leave_one_out(), self._mix)
+
+    def was_taught(self, image: LabelledImage) -> bool:
+        return bool(self.examples.taught_from(image, image.checksum()))
+
+    @property
+    def _mix(self) -> str:
+        return self.head.mix or "pooled"
+
+    def _tensors_of(self, images: Sequence[LabelledImage]) -> dict[str, Tensor]:
+        """All that is kept for each of these images' segments."""
+        return self.encoder.embed(images)
+
+    def _refit(self, examples: ExampleSet) -> None:
+        """Every change of the examples ends here."""
+        self.unrelated = self.unrelated or mean_of_unrelated(self.encoder)
+        self._use(fit_head(examples, self.unrelated), examples)
+
+    def _use(self, head: QueryHead, examples: ExampleSet) -> None:
+        self.head, self.examples = head, examples
+        self.encoder.model.roi_heads.novel = NovelClasses(examples.labels, head)
+
+
+def mean_of_unrelated(encoder: Encoder) -> dict[str, Tensor]:
+    """For each of the encoder's vectors, its mean direction on pictures of nothing."""
+    vectors = encoder.embed(unrelated_images())
+    return {name: F.normalize(rows, dim=1).mean(dim=0) for name, rows in vectors.items()}
 
 
 def load_encoder(
@@ -119,28 +173,3 @@ def load_encoder(
     with torch.random.fork_rng([]):  # building a model seeds the caller's generator
         cfg, model, _ = load_model(with_settings(cfg, {"SUPERVISION.SOURCES": ()}), checkpoint)
     return Encoder(model, settings_of(cfg))
-
-
-def _new_examples(
-    examples: Examples, image_folder: PathLike | None, skip_damaged: bool, known: Sequence[Example]
-) -> tuple[list[Photo], list[Example]]:
-    """A repeated example counts once: its twin would give it away when it is left out."""
-    listed = list_examples(examples, image_folder)
-    check_limit(sum(len(photo.labels) for photo in listed))
-    keys, photos, items = {item.key for item in known}, [], []
-    checked = check_photos(listed, skip_damaged)
-    for photo in checked:
-        checksum, is_whole, boxes = photo.checksum(), photo.annotations is None, []
-        for box, label in zip(photo.boxes, photo.labels, strict=True):
-            key = sha256(f"{checksum} {box} {label}".encode())[:16]
-            if key not in keys:
-                keys.add(key)
-                boxes.append(box)
-                name = Path(photo.name).name + ("" if is_whole else f" {list(box)}")
-                items.append(Example(label, name, key, is_whole))
-        if boxes:
-            photos.append(replace(photo, boxes=boxes))
-    check_limit(len(known) + len(items))
-    if repeats := sum(len(photo.boxes) for photo in checked) - len(items):
-        logger.warning("Examples that repeat earlier ones, and count once: %d", repeats)
-    return photos, items

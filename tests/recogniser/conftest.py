@@ -10,12 +10,14 @@ from adefs_d2 import Recogniser
 
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 COLOURS = {"red": (220, 40, 40), "green": (40, 200, 60), "blue": (40, 60, 220)}
+SIZES = [(80, 60), (45, 60), (80, 22), (60, 40)]
 VIT = {"BACKBONE": {"NAME": "TimmTrunk"}, "TIMM": {"NAME": "test_vit", "PRETRAINED": False}}
 WINDOWS = {"VIEW": "region", "REGION": {"SIZE": 32, "MIN_WINDOW": 16}}
 MODELS = {
     "image": {},
     "image_vit": {"MODEL": VIT, "INPUT": {"ENLARGE": False}},
     "region": {"INPUT": WINDOWS, "MODEL": {"ROI_HEADS": {"POOLING": "centre"}}},
+    "region_box": {"INPUT": WINDOWS, "MODEL": {"ROI_HEADS": {"POOLING": "box"}}},
     "region_vit": {"INPUT": WINDOWS, "MODEL": VIT | {"ROI_HEADS": {"POOLING": "mask"}}},
     "episodic": {
         "INPUT": {"VIEW": "region", "REGION": {"SIZE": 36}},
@@ -42,7 +44,9 @@ def write_classes(paint):
         for colour, count in counts.items():
             (folder / colour).mkdir(parents=True, exist_ok=True)
             for n in range(seed, seed + count):
-                paint(colour, n).save(folder / colour / f"{n}.png")
+                # Another size for each, or they would be near copies.
+                image = paint(colour, n).crop((0, 0, *SIZES[n % len(SIZES)]))
+                image.save(folder / colour / f"{n}.png")
         return folder
 
     return write

@@ -29,7 +29,8 @@ def teach(adefs, configs):
 def test_teach_reports_and_never_overwrites_unasked(teach, adefs, examples, paint, tmp_path):
     status, printed, _ = teach(examples, "--output", "r")
     assert status == 0
-    assert "Leave-one-out accuracy: 100.0% (6 of 6)" in printed
+    assert "Leave-one-out accuracy: 100.0% (5 of 5)" in printed
+    assert "count as one with their original: 1" in printed
     first = (tmp_path / "r").read_bytes()
     (tmp_path / "more/new").mkdir(parents=True)
     paint("blue", 8).save("more/new/a.png")
@@ -61,16 +62,15 @@ def test_damaged_images_are_listed_together(teach, adefs, examples, tmp_path, ca
     assert len(adefs("predict", "r", folder, "--skip-damaged")[1].splitlines()) == 7
 
 
-def test_mistakes_in_teach(teach, adefs, examples, write_classes, tmp_path):
+def test_mistakes_in_teach(teach, adefs, examples, tmp_path):
     (tmp_path / "empty").mkdir()
     for message, (status, _, printed) in {
-        "nowhere is not a folder": teach("nowhere", "--output", "r"),
+        "nowhere does not exist": teach("nowhere", "--output", "r"),
         "empty has no images": teach("empty", "--output", "r"),
         "outside any class": teach(examples / "red", "--output", "r"),
-        "at least two classes": teach(write_classes(tmp_path / "one", red=2), "--output", "r"),
         "--output FILE": teach(examples),
         "is a folder": teach(examples, "--output", "empty"),
-        "pass for a checkpoint": teach(examples, "--output", "r.pth"),
+        "pass for, a checkpoint": teach(examples, "--output", "r.pth"),
         "not allowed with": teach(examples, "--add-to", "r"),
         "does not exist": adefs("teach", examples, "--output", "r", "--weights", "none.pth"),
         "this machine lacks": teach(examples, "--output", "r", "--device", "cuda:99"),
@@ -113,9 +113,9 @@ def test_pictures_of_one_name_do_not_collide(adefs, recogniser_file, examples, t
     assert adefs(*arguments, "--box", "20,20,40,30", "--unknown-below", 0)[0] == 0
     assert len(list((tmp_path / "drawn").iterdir())) == 7
     pictures = [np.array(Image.open(f"drawn/0{n}.labelled.jpg")) for n in ("", "-2", "-3")]
-    assert [picture[210, 240].argmax() for picture in pictures] == [2, 1, 0]  # blue, green, red
-    # Enlarged six times, the box's bottom edge is a bright line on the grey noise.
-    assert all(picture[298:301, 130:350].max(axis=(0, 2)).min() > 200 for picture in pictures)
+    assert [picture[180, 240].argmax() for picture in pictures] == [2, 1, 0]  # blue, green, red
+    # Enlarged six times, the box's bottom edge is a line in the class's colour on the grey noise.
+    assert all(np.ptp(picture[299, 130:350], axis=1).min() > 60 for picture in pictures)
     assert "--overwrite" in adefs(*arguments)[2]
 
 

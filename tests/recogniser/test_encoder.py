@@ -7,12 +7,16 @@ from torch.nn import functional as F
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.config import config_from_settings
 from adefs_d2.fewshot.extraction import extract
-from adefs_d2.recogniser.inputs import Photo, check_photos, list_queries
 from adefs_d2.recogniser.teaching import load_encoder
+from adefs_d2.sources import LabelledImage, detection, open_photos, records
 
 
 def pooled_vectors(encoder, photos):
-    return torch.cat([pooled for pooled, _ in encoder.embed(photos)])
+    return encoder.embed(photos)["pooled"]
+
+
+def with_boxes(images, boxes):
+    return open_photos(images, "predict", boxes=boxes).read_all()
 
 
 @pytest.mark.parametrize("model", ["image", "region", "episodic"])
@@ -23,7 +27,8 @@ def test_crop_boxes_get_the_features_that_evaluation_gives_them(model, configs, 
     for region in regions:
         image = benchmark.images[benchmark.regions["image"][region]]
         size, box = (image.height, image.width), benchmark.annotations[region].crop_box
-        photos.append(Photo(benchmark.image_path(image), "", size=size, boxes=[box]))
+        segments, path = [detection("", box)], benchmark.image_path(image)
+        photos.append(LabelledImage("", *size, segments=segments, source=path))
     expected = extract(
         config_from_settings(encoder.settings), encoder.model, benchmark, regions
     ).query
@@ -35,23 +40,27 @@ def test_crop_boxes_get_the_features_that_evaluation_gives_them(model, configs, 
 def test_batching_keeps_each_box_with_its_image(model, configs, paint):
     encoder, images = load_encoder(None, configs[model]), [paint("red"), paint("blue", 1)]
     boxes = [[n % 40, n % 23, 20 + n % 7, 25] for n in range(70)]
-    together = pooled_vectors(encoder, check_photos(list_queries(images, boxes), False))
-    alone = [
-        pooled_vectors(encoder, check_photos(list_queries(image, [box]), False))
-        for image in images
-        for box in boxes
-    ]
+    together = pooled_vectors(encoder, with_boxes(images, boxes))
+    alone = [pooled_vectors(encoder, with_boxes(image, [box])) for image in images for box in boxes]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("model", ["image", "region"])
-def test_a_large_jpeg_decodes_small_and_keeps_its_boxes_in_place(model, configs, paint, tmp_path):
+def test_a_large_jpeg_decodes_small_and_keeps_its_boxes_in_place(
+    model, configs, paint, tmp_path, monkeypatch
+):
     encoder, path = load_encoder(None, configs[model]), tmp_path / "large.jpg"
     paint("red").resize((1603, 1201), Image.Resampling.BICUBIC).save(path, quality=95)
     boxes = [[100, 100, 500, 400], [900, 700, 600, 450]]
-    (photo,) = check_photos(list_queries(path, boxes), False)
-    read, widths = photo.read, []
-    photo.read = lambda scale: widths.append((image := read(scale)).width) or image
-    full = pooled_vectors(encoder, check_photos(list_queries(Image.open(path), boxes), False))
+    (photo,) = with_boxes(path, boxes)
+    read, widths = records.read_image, []
+
+    def watched(*arguments):
+        image, size = read(*arguments)
+        widths.append(image.width)
+        return image, size
+
+    monkeypatch.setattr(records, "read_image", watched)
+    full = pooled_vectors(encoder, with_boxes(Image.open(path), boxes))
     assert np.all(F.cosine_similarity(pooled_vectors(encoder, [photo]), full).numpy() > 0.995)
     assert max(widths) < 500

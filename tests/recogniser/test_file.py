@@ -8,9 +8,10 @@ import timm
 import torch
 
 from adefs_d2 import Recogniser, UserError
-from adefs_d2.recogniser.file import METADATA_KEY
+from adefs_d2.recogniser.file import METADATA_KEY, Part
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/v1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SCENE, FORMAT_1 = FIXTURES / "v1/recogniser_scene.png", FIXTURES / "v1/recogniser.safetensors"
 
 
 @pytest.fixture
@@ -27,29 +28,57 @@ def altered(recogniser_file, tmp_path):
     return write
 
 
-def test_format_1_opens_and_gives_its_stored_answers():
-    answers = json.loads((FIXTURES / "recogniser_answers.json").read_text())
-    loaded = Recogniser.load(FIXTURES / "recogniser.safetensors")
-    boxes = [answer["box"] for answer in answers]
-    predictions = loaded.predict(FIXTURES / "recogniser_scene.png", boxes)
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_each_format_gives_its_stored_answers_also_when_saved_again(version, tmp_path):
+    answers = json.loads((FIXTURES / version / "recogniser_answers.json").read_text())
+    loaded = Recogniser.load(FIXTURES / version / "recogniser.safetensors")
+    loaded.save(tmp_path / "again")
     assert len(answers) > 2
-    for prediction, answer in zip(predictions, answers, strict=True):
-        assert prediction.familiarity == pytest.approx(answer["familiarity"], abs=2e-3)
-        found = {guess.label: guess.probability for guess in prediction.top}
-        assert found == pytest.approx(answer["probabilities"], abs=2e-3)
-    assert loaded.add({"scene": FIXTURES / "recogniser_scene.png"}) == 1
+    for recogniser in (loaded, Recogniser.load(tmp_path / "again")):
+        predictions = recogniser.predict(SCENE, [answer["box"] for answer in answers])
+        for prediction, answer in zip(predictions, answers, strict=True):
+            assert prediction.familiarity == pytest.approx(answer["familiarity"], abs=2e-3)
+            found = {guess.label: guess.probability for guess in prediction.top}
+            assert found == pytest.approx(answer["probabilities"], abs=2e-3)
+    assert loaded.add({"scene": SCENE}) == 1
+
+
+def test_a_damaged_file_of_format_1_is_named(altered):
+    for change in (
+        lambda d, t: t.pop("head.likeness"),
+        lambda d, t: d["examples"][0].update(name="no box", is_whole_image=False),
+    ):
+        with pytest.raises(UserError, match="altered is damaged"):
+            Recogniser.load(altered(change, FORMAT_1))
+
+
+def test_parts_and_further_rows_follow_their_examples(recogniser_file, paint, tmp_path):
+    loaded = Recogniser.load(recogniser_file)
+    loaded.parts["extra"] = Part({"size": 3}, {"net.weight": torch.ones(3).half()})
+    loaded.examples.tensors["numbers"] = torch.arange(7)
+    loaded.save(tmp_path / "r")
+    edited = Recogniser.load(tmp_path / "r")
+    edited.edit(remove=["red/1.png"], remove_classes=["green"])
+    edited.save(tmp_path / "r", overwrite=True)
+    again = Recogniser.load(tmp_path / "r")
+    assert again.examples.tensors["numbers"].tolist() == [0, 3, 5, 6]
+    assert again.parts["extra"].settings == {"size": 3}
+    assert again.parts["extra"].tensors["net.weight"].tolist() == [1, 1, 1]
+    with pytest.raises(UserError, match="keeps numbers for each example"):
+        again.add({"red": paint("red", 50)})
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, t: d.update(format_version=2, mix=[]), "version 2.*Upgrade"),
+        (lambda d, t: d.update(format_version=3, mix=[]), "version 3.*Upgrade"),
         (lambda d, t: d.pop("format_version"), "adefs did not write it"),
         (lambda d, t: d.update(mix="other"), "damaged"),
-        (lambda d, t: d["labels"].reverse(), "labels are not those"),
-        (lambda d, t: d["examples"].pop(), "examples.pooled has shape"),
+        (lambda d, t: d["examples"][0].update(label="other"), "labels are not those"),
+        (lambda d, t: d["examples"].pop(), "vectors do not fit"),
+        (lambda d, t: t.pop("unrelated.pooled"), "vectors do not fit"),
         (lambda d, t: d["settings"].update({"INPUT.REGION.SIZE": 10**6}), "REGION.SIZE"),
-        (lambda d, t: t.pop("head.prototypes"), "head.prototypes is missing"),
+        (lambda d, t: t.pop("head.familiarity.bias"), "head.familiarity.bias is missing"),
         (lambda d, t: t["head.scorer.bias"].fill_(torch.nan), "not finite"),
     ],
 )

@@ -10,7 +10,7 @@ from adefs_d2 import Recogniser
 from adefs_d2.recogniser.predictor import load_checkpoint
 
 
-@pytest.mark.parametrize("model", ["image", "image_vit", "region", "region_vit"])
+@pytest.mark.parametrize("model", ["image", "image_vit", "region", "region_box", "region_vit"])
 def test_onnxruntime_gives_the_same_predictions(model, configs, paint, adefs, tmp_path):
     rng = np.random.default_rng(0)
 
@@ -56,4 +56,5 @@ def test_the_finetuned_model_exports(tiny_run, paint, adefs, tmp_path):
     probabilities, familiarity = onnxruntime.InferenceSession(tmp_path / "f.onnx").run(None, inputs)
     (expected,) = load_checkpoint(path, None).predict(image, inputs["boxes"])
     assert probabilities.max() == pytest.approx(expected.probability, abs=1e-4)
-    assert familiarity.tolist() == [1]
+    assert familiarity.tolist() == pytest.approx([expected.familiarity], abs=1e-3)
+    assert expected.familiarity < 0.99

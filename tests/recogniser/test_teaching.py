@@ -30,13 +30,16 @@ def test_teach_save_load_predict(model, examples, configs, paint, tmp_path):
     assert [item.label for item in predictions] == ["red", "green", "blue"]
     assert predictions == taught.predict(images, unknown_below=0)
     assert taught.examples.counts == {"blue": 1, "green": 2, "red": 4}
-    assert (taught.leave_one_out().tested, taught.leave_one_out().accuracy) == (6, 1)
+    assert taught.leave_one_out().accuracy == 1
 
 
-def test_a_stranger_is_unknown_but_keeps_its_nearest_classes(recogniser):
-    (prediction,) = recogniser.predict(Image.new("RGB", (50, 50), "white"), top_k=2)
-    assert prediction.label is None
-    assert len(prediction.top) == 2
+def test_one_class_is_enough_and_a_stranger_keeps_its_nearest_class(configs, paint, tmp_path):
+    Recogniser.teach({"red": paint("red")}, config=configs["region"]).save(tmp_path / "r")
+    loaded = Recogniser.load(tmp_path / "r")
+    member, stranger = loaded.predict([paint("red", 1), paint("blue")])
+    assert (loaded.labels, member.label, stranger.label) == (["red"], "red", None)
+    assert stranger.top[0].label == "red"
+    assert "not known until there are two classes" in str(loaded.show())
 
 
 def test_adding_without_the_old_images_equals_teaching_at_once(
