@@ -45,6 +45,12 @@ def test_the_source_and_the_classifier(run, tmp_path, benchmark_folder):
     (tmp_path / "datasets/scenes").symlink_to(benchmark_folder)
     run(*TRAIN, *SHORT.split(), *NARROW.split())
     run(*FEWSHOT)
+    benchmark, said = Benchmark(benchmark_folder), tmp_path / "said.json"
+    photo = benchmark.image_path(benchmark.images[0])
+    run(
+        "predict", "output/colour/model_final.pth", photo, "--plugin", "colour.py", "--output", said
+    )
+    assert len(json.loads(said.read_text())[0]["colour"]) == 3
     results = json.loads((tmp_path / "output/colour/fewshot.json").read_text())
     assert results["settings"]["SUPERVISION.COLOUR.TOLERANCE"] == 0.15
     assert results["base_val"]["colour_close"] > 40
