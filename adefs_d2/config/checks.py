@@ -36,6 +36,8 @@ RANGES = {
     "MODEL.RESNETS.STEM_OUT_CHANNELS": (4, 512),
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": (1, math.inf),
     "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": (0, 64),
+    "MODEL.AM3.WIDTH": (1, 8192),
+    "MODEL.AM3.DROPOUT": (0, 1),
     "EPISODES.WAYS": (2, math.inf),
     "EPISODES.SHOTS": (1, math.inf),
     "EPISODES.QUERIES": (1, math.inf),

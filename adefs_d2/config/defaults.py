@@ -51,6 +51,7 @@ def add_adefs_config(cfg: CN) -> None:
     cfg.MODEL.AGAM.ALIGNMENT_LOSS = "soft_margin"  # or l1, mse, smooth_l1
     cfg.MODEL.AGAM.CHANNEL_WEIGHT = 1.0  # alpha in the slides
     cfg.MODEL.AGAM.SPATIAL_WEIGHT = 0.1  # beta
+    cfg.MODEL.AM3 = CN({"WIDTH": 300, "DROPOUT": 0.7})  # of the hidden layers of AM3ROIHeads
 
     cfg.SUPERVISION = CN()
     cfg.SUPERVISION.SOURCES = ()  # beside classification; Table 2

@@ -102,17 +102,26 @@ class EpisodicROIHeads(GivenRegionHeads):
         return self.embed_maps(self.region_maps(features))
 
     def embed_support(self, features: Features) -> Tensor | None:
-        if not (self.agam and self.uses_attributes):
+        if not self.uses_attributes:
             return None
         maps = self.region_maps(features)
         return self._embed_guided(maps, features.targets[SUPPORT_ATTRIBUTES])[0]
 
-    def _embed_guided(self, maps: Tensor, targets: Targets) -> tuple[Tensor, dict[str, Tensor]]:
-        """An example whose class has no attributes takes the self-guided branch."""
+    def embed_with_attributes(
+        self, maps: Tensor, attributes: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The embedding of support examples, and each (N,) alignment loss.
+
+        Another use of attributes is a subclass that writes this and sets `uses_attributes`.
+        """
         assert self.agam is not None
-        guided, losses = self.agam.guided(maps, targets["attributes"])
-        known = targets["weight"][:, None] > 0
-        return torch.where(known, guided.flatten(1), self.embed_maps(maps)), losses
+        guided, losses = self.agam.guided(maps, attributes)
+        return guided.flatten(1), losses
+
+    def _embed_guided(self, maps: Tensor, targets: Targets) -> tuple[Tensor, dict[str, Tensor]]:
+        """An example whose class has no attributes is embedded as a query is."""
+        guided, losses = self.embed_with_attributes(maps, targets["attributes"])
+        return torch.where(targets["weight"][:, None] > 0, guided, self.embed_maps(maps)), losses
 
     def target_makers(self) -> dict[str, TargetMaker]:
         return {SUPPORT_ATTRIBUTES: self._attributes} if self.uses_attributes else {}

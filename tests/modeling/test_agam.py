@@ -6,7 +6,7 @@ import pytest
 import torch
 from detectron2.modeling import ROI_HEADS_REGISTRY
 from scipy import signal, stats
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 from torch import nn
 
 from adefs_d2.common.errors import UserError
@@ -37,6 +37,7 @@ ABLATIONS = {
     "no_spatial_alignment": {"MODEL.AGAM.SPATIAL_WEIGHT": 0},
     "no_alignment": {"MODEL.AGAM.CHANNEL_WEIGHT": 0, "MODEL.AGAM.SPATIAL_WEIGHT": 0},
 }
+AM3 = {"MODEL.ROI_HEADS.NAME": "AM3ROIHeads", "MODEL.AGAM.ENABLED": False}
 WAYS, SHOTS, QUERIES, EPISODES, CHANNELS, SIDE, ATTRIBUTES = 3, 2, 2, 2, 16, 4, 5
 ROWS = EPISODES * WAYS * (SHOTS + QUERIES)
 IS_SUPPORT = torch.arange(ROWS) % (SHOTS + QUERIES) < SHOTS
@@ -64,10 +65,9 @@ def label_space(attributes=ATTRIBUTES):
 
 
 def make_heads(settings, channels=CHANNELS, attributes=ATTRIBUTES):
-    heads = ROI_HEADS_REGISTRY.get("EpisodicROIHeads")
-    return heads(
-        config(settings), Trunk(channels, stride=16).output_shape(), label_space(attributes)
-    )
+    cfg = config(settings)
+    heads = ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME)
+    return heads(cfg, Trunk(channels, stride=16).output_shape(), label_space(attributes))
 
 
 def make_batch(attributes, known=None, images=None):
@@ -278,6 +278,45 @@ def test_each_head_on_each_trunk_trains_every_weight(trunk, head, agam):
     assert next(model.backbone.parameters()).grad.any()
 
 
+def test_am3_mixes_each_prototype_with_its_class_s_attributes(inputs):
+    heads, (maps, attributes) = make_heads(AM3).eval(), inputs
+    by_class = attributes[:: SHOTS + QUERIES]
+    known = torch.arange(len(by_class)) != 1
+    weights = {name: value.double().numpy() for name, value in heads.state_dict().items()}
+
+    def network(name, vector):
+        hidden = np.maximum(weights[f"{name}.0.weight"] @ vector + weights[f"{name}.0.bias"], 0)
+        return weights[f"{name}.3.weight"] @ hidden + weights[f"{name}.3.bias"]
+
+    examples = maps.double().numpy().reshape(len(by_class), SHOTS + QUERIES, -1)
+    prototypes = examples[:, :SHOTS].mean(axis=1)
+    for number in np.flatnonzero(known):
+        described = network("embed_attributes", by_class[number].numpy())
+        share = expit(network("weigh_image", described))
+        prototypes[number] = share * prototypes[number] + (1 - share) * described
+    expected = []
+    for number, rows in enumerate(examples):
+        episode, label = divmod(number, WAYS)
+        rivals = prototypes[episode * WAYS :][:WAYS]
+        for query in rows[SHOTS:]:
+            expected.append(-log_softmax(-np.square(rivals - query).sum(axis=1))[label])
+
+    attributes, known = (rows.repeat_interleave(SHOTS + QUERIES, 0) for rows in (by_class, known))
+    losses = losses_of(heads, maps, attributes, known)
+    assert list(losses) == ["metric"]
+    assert losses["metric"].item() == pytest.approx(np.mean(expected), rel=1e-4)
+    support = heads.embed_support(as_features(maps, make_batch(attributes, known)))
+    means = support[IS_SUPPORT].unflatten(0, (-1, SHOTS)).mean(dim=1)
+    np.testing.assert_allclose(means.detach(), prototypes, atol=1e-5)
+
+
+def test_am3_refuses_agam_and_a_benchmark_without_attributes():
+    with pytest.raises(UserError, match="AGAM.ENABLED False"):
+        make_heads(AM3 | {"MODEL.AGAM.ENABLED": True})
+    with pytest.raises(UserError, match="--attributes"):
+        make_heads(AM3, attributes=0)
+
+
 class ClutteredClasses:
     """A class is 3 of 12 features, which its attributes name. An example shows 3 more by chance."""
 
@@ -299,7 +338,7 @@ class ClutteredClasses:
     def accuracy_by_episode(self, settings, seed):
         """Train a one-layer trunk and the heads on base classes; test on the novel ones."""
         torch.manual_seed(seed)
-        settings |= {"INPUT.REGION.SIZE": 32, "EPISODES.WAYS": 5, "EPISODES.SHOTS": 1}
+        settings = settings | {"INPUT.REGION.SIZE": 32, "EPISODES.WAYS": 5, "EPISODES.SHOTS": 1}
         trunk = nn.Sequential(nn.Conv2d(self.CHANNELS, self.CHANNELS, 1), nn.ReLU())
         heads = make_heads(settings, self.CHANNELS, self.FEATURES)
         optimizer = torch.optim.Adam([*trunk.parameters(), *heads.parameters()], lr=0.01)
@@ -309,6 +348,7 @@ class ClutteredClasses:
             optimizer.zero_grad()
             sum(losses_of(heads, trunk(self.maps[rows]), self.attributes[rows]).values()).backward()
             optimizer.step()
+        heads.eval()
         with torch.no_grad():
             features = as_features(
                 trunk(self.maps[self.novel]), make_batch(self.attributes[self.novel])
@@ -321,12 +361,14 @@ class ClutteredClasses:
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_agam_beats_protonet_at_one_shot_when_attributes_say_which_features_matter(seed):
+def test_agam_and_am3_beat_protonet_at_one_shot_when_attributes_say_which_features_matter(seed):
     classes = ClutteredClasses(np.random.default_rng(seed))
-    agam = classes.accuracy_by_episode({}, seed)
+    methods = {"AGAM": {}, "AM3": AM3}
+    results = {name: classes.accuracy_by_episode(own, seed) for name, own in methods.items()}
     for rival in ("MODEL.AGAM.ENABLED", "MODEL.AGAM.USE_ATTRIBUTES"):
         other = classes.accuracy_by_episode({rival: False}, seed)
-        gain = stats.ttest_rel(agam, other).confidence_interval()
-        print(f"AGAM {agam.mean():.1f}, {rival} False {other.mean():.1f}, gain over {gain.low:.1f}")
         assert other.mean() > 30  # the rival has learnt too: chance is 20
-        assert gain.low > 5
+        for name, own in results.items():
+            gain = stats.ttest_rel(own, other).confidence_interval().low
+            print(f"{name} {own.mean():.1f}, {rival} False {other.mean():.1f}, gain > {gain:.1f}")
+            assert gain > 5
