@@ -1,12 +1,9 @@
 """The model: a backbone, heads on its regions, and supervision on its map."""
 
-import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -18,14 +15,14 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import cache_folder
-from adefs_d2.data.batch import Batch, CachedImage, collate, pad_maps
+from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.feature_cache import FeatureCache
 from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.data.mapper import RegionMapper, TargetMaker
 from adefs_d2.data.model_inputs import inference_record, training_record
 from adefs_d2.data.stream import process_records
+from adefs_d2.modeling.cached_maps import cache_of, cached_maps
 from adefs_d2.modeling.features import FeatureMaps
 from adefs_d2.modeling.losses import mean_losses
 from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views
@@ -37,7 +34,6 @@ from adefs_d2.modeling.vocabulary import LABELS_KEY
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 WINDOWS_AT_ONCE = {"cpu": 8, "cuda": 64}
-CACHE_VERSION = 2  # raise it when the same weights and view would give another map
 
 
 @META_ARCH_REGISTRY.register()
@@ -167,15 +163,7 @@ class RegionClassifier(nn.Module):
     @cached_property
     def cache(self) -> FeatureCache | None:
         """Ask for it only after the weights are loaded: it is named after them."""
-        if not self.cache_place:
-            return None
-        # The printed layers include strides and dilations, which the weights do not show.
-        digest = hashlib.sha256(repr((CACHE_VERSION, self.backbone, self.precision)).encode())
-        for tensor in self.backbone.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy())
-        chosen, limit = self.cache_place
-        folder = Path(chosen) if chosen else cache_folder() / "features"
-        return FeatureCache(folder, digest.hexdigest(), limit)
+        return self.cache_place and cache_of(self.backbone, self.precision, self.cache_place)
 
     def forward(self, inputs: Sequence[Record] | Batch) -> dict[str, Tensor] | list[Output]:
         """Our loaders give a `Batch` in place of the dicts. Its outputs are those of its views."""
@@ -223,7 +211,8 @@ class RegionClassifier(nn.Module):
         """The backbone's maps of a batch that is on the model's device."""
         summaries, finest = None, self.roi_heads.in_features[0]
         if batch.images is None:
-            maps = {finest: self._cached(batch.cached)}
+            assert self.cache is not None
+            maps = {finest: cached_maps(batch.cached, self.cache, self.trunk, self.device)}
         elif self.test_mapper.framing.by_region and not self.training:
             maps, summaries = self.maps_and_summaries(batch.images)
         else:
@@ -289,22 +278,6 @@ class RegionClassifier(nn.Module):
         if not views:
             raise UserError("No image of the batch has instances. Filter out such images.")
         return collate(views, self.size_divisibility)
-
-    def _cached(self, items: list[CachedImage]) -> Tensor:
-        assert self.cache is not None
-        # Images of one size go together: padding to another's would change their maps.
-        missing: dict[torch.Size, list[tuple[CachedImage, Tensor]]] = defaultdict(list)
-        for item in items:
-            if item.feature_map is None and item.image is not None:
-                missing[item.image.shape].append((item, item.image))
-        for group in missing.values():
-            images = torch.cat([image for _, image in group]).to(self.device, non_blocking=True)
-            # Rounded as it is stored, so that the first run equals later ones.
-            for (item, _), feature_map in zip(group, self.trunk(images).half().cpu(), strict=True):
-                self.cache.store(item.entry, feature_map)
-                item.feature_map = feature_map
-        maps = pad_maps([item.feature_map for item in items if item.feature_map is not None])
-        return maps.to(self.device, non_blocking=True).float()
 
 
 def _store_labels(model: RegionClassifier, _state: object, _prefix: str, metadata: dict) -> None:
