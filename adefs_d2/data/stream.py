@@ -4,7 +4,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Generic, TypeVar
 
 from adefs_d2.common.errors import UserError
@@ -12,7 +14,7 @@ from adefs_d2.common.parallel import map_ahead
 from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.mapper import MappedView, RegionMapper
-from adefs_d2.data.views import View
+from adefs_d2.data.views import LARGE_PIXELS, View
 
 DECODERS = min(8, os.cpu_count() or 1)
 WINDOWS_PER_DECODING = 64  # bounds the memory that an image with many boxes takes
@@ -80,10 +82,14 @@ def _mapped_ahead(
             size = WINDOWS_PER_DECODING if mapper.framing.by_region else count
             yield from ((owner, slice(start, start + size)) for start in range(0, count, size))
 
+    one_at_a_time = Lock()
+
     def map_piece(piece: tuple[Processed, slice]) -> list[MappedView] | UserError:
         record, rows = piece[0].record, piece[1]
+        is_large = record["height"] * record["width"] > LARGE_PIXELS
         try:
-            return mapper(record | {"proposal_boxes": record["proposal_boxes"][rows]})
+            with one_at_a_time if is_large else nullcontext():
+                return mapper(record | {"proposal_boxes": record["proposal_boxes"][rows]})
         except UserError as error:
             return error
 

@@ -15,6 +15,7 @@ from torch.nn.functional import interpolate
 from torchvision.ops import roi_align
 
 cv2.setNumThreads(0)  # the loaders' processes and threads already divide the work
+LARGE_PIXELS = 16_000_000  # as floats, these take 200 MB
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class View:
 
         Bytes give bytes, which is fastest. Floats, or `exact`, give floats without rounding.
         """
+        if isinstance(image, Image.Image):
+            image = self._without_excess(image, size)
         if not self.is_crop:
             pixels = image if isinstance(image, Tensor) else to_tensor(image)
             pixels = resize(pixels.float() if exact else pixels, self.height, self.width)
@@ -72,6 +75,14 @@ class View:
             else:
                 pixels = _warp_bytes(patch, window, self.height, self.width)
         return pixels.flip(2) if self.mirrored else pixels
+
+    def _without_excess(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
+        """A huge window is first averaged down to about four times the view's resolution."""
+        x0, y0, x1, y1 = self.window
+        resolution = image.width / size[1]
+        factor = int(resolution / self.scale / 4)
+        is_large = (x1 - x0) * (y1 - y0) * resolution**2 > LARGE_PIXELS
+        return image.reduce(factor) if is_large and factor > 1 else image
 
     def _patch(
         self, image: Image.Image | Tensor, size: tuple[int, int]

@@ -1,6 +1,7 @@
 """Draws predictions on their images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -8,7 +9,7 @@ from pycocotools import mask as coco_mask
 
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.recogniser.details import cell_labels
-from adefs_d2.recogniser.predictions import Prediction
+from adefs_d2.recogniser.predictions import Prediction, first_synonym
 from adefs_d2.sources import LabelledImage
 from adefs_d2.visualize.drawing import Corners, DrawnObject, draw_objects, picture_side
 from adefs_d2.visualize.heads import RegionAnswer, Segmentation, draw_heads
@@ -27,13 +28,18 @@ def draw_predictions(
     if not predictions[0].details:
         return draw_objects(pixels, objects, size=size)
     regions = [
-        RegionAnswer(drawn, {k: v for k, v in item.words.items() if k not in DRAWN_OTHERWISE})
+        RegionAnswer(
+            replace(drawn, name=first_synonym(drawn.name)),
+            {k: v for k, v in item.words.items() if k not in DRAWN_OTHERWISE},
+        )
         for drawn, item in zip(objects, predictions, strict=True)
     ]
     segmentation = None
     if classes := names.get("sem_seg"):
         background = len(classes) - 1 if classes[-1] == "background" else None
-        segmentation = Segmentation(cell_labels(output["sem_seg"]), classes, background)
+        segmentation = Segmentation(
+            cell_labels(output["sem_seg"]), list(map(first_synonym, classes)), background
+        )
     return draw_heads(
         pixels,
         regions,

@@ -16,6 +16,11 @@ from adefs_d2.sources.records import Box
 UNKNOWN_BELOW = 0.05
 
 
+def first_synonym(name: str) -> str:
+    """ADE20K's and WordNet's names list their synonyms, which would crowd out the other words."""
+    return name if name.startswith("[") else name.partition(", ")[0]
+
+
 @dataclass(frozen=True)
 class Guess:
     """One of the likeliest classes."""
@@ -58,7 +63,8 @@ class Prediction:
 
         def as_words(value: Any) -> list[str]:
             items = value if isinstance(value, list | dict) else [value]
-            return [item["label"] if isinstance(item, dict) else str(item) for item in items]
+            texts = (item["label"] if isinstance(item, dict) else str(item) for item in items)
+            return list(map(first_synonym, texts))
 
         return {name: as_words(value) for name, value in self.details.items() if name != "mask"}
 

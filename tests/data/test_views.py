@@ -12,10 +12,11 @@ from pycocotools.mask import encode
 from scipy import ndimage
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.data import views
 from adefs_d2.data.batch import PAD_COLOUR, pad_images
 from adefs_d2.data.framing import Framing
 from adefs_d2.data.mapper import RegionMapper
-from adefs_d2.data.views import View
+from adefs_d2.data.views import View, to_tensor
 
 # What stores an upright picture so that this EXIF orientation restores it.
 STORED = {
@@ -165,3 +166,17 @@ def test_a_window_warped_from_bytes_is_the_exact_one_rounded(window):
     view = View(window, 48, 48, is_crop=True)
     errors = (view.render(image, (150, 200)) - view.render(image, (150, 200), exact=True)).abs()
     assert errors.max() < 2 and errors.mean() < 0.35
+
+
+@pytest.mark.parametrize("is_crop", [False, True])
+def test_a_huge_window_is_not_copied_at_full_size(is_crop, monkeypatch):
+    noise = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
+    image = Image.fromarray(noise).resize((1601, 1203), Image.Resampling.BICUBIC)
+    view = View((0, 0, 1601, 1203), 24, 32, is_crop=is_crop)
+    expected, copied = view.render(image, (1203, 1601), exact=True), []
+    monkeypatch.setattr(views, "LARGE_PIXELS", 10**6)
+    monkeypatch.setattr(
+        views, "to_tensor", lambda part: copied.append(part.width) or to_tensor(part)
+    )
+    assert (view.render(image, (1203, 1601), exact=True) - expected).abs().mean() < 2
+    assert max(copied) < 140
