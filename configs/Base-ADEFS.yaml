@@ -4,7 +4,7 @@ MODEL:
   META_ARCHITECTURE: RegionClassifier
   WEIGHTS: ""
   MASK_ON: True  # Detectron2's own loader then keeps the masks
-  # For Detectron2's backbones. Ours carry their preprocessing with their weights.
+  # For Detectron2's backbones, Conv4 and ResNet12. Ours store theirs with their weights.
   PIXEL_MEAN: [123.675, 116.28, 103.53]
   PIXEL_STD: [58.395, 57.12, 57.375]
   BACKBONE:

@@ -31,13 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="settings to lay over every row, such as configs/demo/tables.yaml",
     )
-    parser.add_argument("--plan", action="store_true", help="check and print the plan, and stop")
+    parser.add_argument("--plan", action="store_true", help="check the plan, time it, and stop")
     add_launch_arguments(parser)
     add_overrides(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from adefs_d2.engine.launch import Cluster
+    from adefs_d2.experiments.duration import describe_duration
     from adefs_d2.experiments.plan import make_plan, read_overlay
     from adefs_d2.experiments.preflight import check_plan
     from adefs_d2.experiments.reproduce import describe_plan, reproduce
@@ -48,8 +49,10 @@ def run(args: argparse.Namespace) -> None:
     overlay = read_overlay(args.overlay, args.opts)
     plan = make_plan(args.tables.split(","), folders, args.output, overlay, args.seeds)
     if args.plan:
-        print(describe_plan(plan))
+        print(describe_plan(plan), flush=True)
         check_plan(plan)
+        if duration := describe_duration(plan, args.num_gpus * args.num_machines):
+            print(duration)
         return
     reproduce(plan, Cluster(args.num_gpus, args.num_machines, args.machine_rank, args.dist_url))
     if args.machine_rank == 0 and plan.is_done:

@@ -38,6 +38,8 @@ RANGES = {
     "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": (0, 64),
     "MODEL.AM3.WIDTH": (1, 8192),
     "MODEL.AM3.DROPOUT": (0, 1),
+    "SOLVER.LATER_EPOCHS_SHARE": (0.01, 1),
+    "SUPERVISION.SCENE.GRID": (1, 16),
     "EPISODES.WAYS": (2, math.inf),
     "EPISODES.SHOTS": (1, math.inf),
     "EPISODES.QUERIES": (1, math.inf),
@@ -65,6 +67,7 @@ def _choices(backbone: str) -> dict[str, Collection[object]]:
         "MODEL.META_ARCHITECTURE": ("RegionClassifier",),
         "MODEL.PRECISION": ("auto", *PRECISIONS),
         "MODEL.BACKBONE.NAME": [name for name, _ in BACKBONE_REGISTRY],
+        "MODEL.BACKBONE.INIT": ("default", "fan_in", "fan_out"),
         "MODEL.RESNETS.DEPTH": BLOCKS_PER_STAGE if is_own else (18, 34, 50, 101, 152),
         "MODEL.RESNETS.NORM": ("BN", "SyncBN", "GN", *(() if is_own else ("FrozenBN",))),
         "MODEL.ROI_HEADS.NAME": [

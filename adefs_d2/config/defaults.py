@@ -32,6 +32,7 @@ def add_adefs_config(cfg: CN) -> None:
     cfg.MODEL.PRECISION = "auto"  # fp32 on a CPU; bf16 on a GPU that has it, else fp16
     cfg.MODEL.COMPILE = False  # torch.compile the trunk for training
     cfg.MODEL.LOAD_TRUNK_ONLY = False  # start from WEIGHTS that were trained on other classes
+    cfg.MODEL.BACKBONE.INIT = "default"  # or Kaiming's "fan_in" or "fan_out"; for our own trunks
     cfg.MODEL.BACKBONE.FROZEN = False
     cfg.MODEL.BACKBONE.CACHE = True  # keep a frozen trunk's features on disk
     cfg.MODEL.BACKBONE.CACHE_DIR = ""  # default: adefs/features in the user's cache folder
@@ -67,6 +68,7 @@ def add_adefs_config(cfg: CN) -> None:
 
     cfg.SOLVER.OPTIMIZER = "sgd"  # or adam, adamw
     cfg.SOLVER.EPOCHS = 6.0  # for each stage, unless SOLVER.MAX_ITER is set
+    cfg.SOLVER.LATER_EPOCHS_SHARE = 1.0  # of EPOCHS, for each stage after a curriculum's first
     cfg.SOLVER.WARMUP_SHARE = 1 / 6  # of the steps, when not starting from a checkpoint
     cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
     cfg.SOLVER.MAX_GRADIENT_NORM = 0.0  # 0 does not clip

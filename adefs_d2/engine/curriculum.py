@@ -16,10 +16,11 @@ from adefs_d2.data.catalog import open_training_set
 from adefs_d2.data.label_space import make_label_space, training_regions
 from adefs_d2.engine.checkpoints import read_weights
 from adefs_d2.engine.hooks import catching_sigterm
-from adefs_d2.engine.run_folder import FINAL, claim_run_folder, console_logging
+from adefs_d2.engine.run_folder import FINAL, claim_run_folder, console_logging, recorded_settings
 from adefs_d2.engine.trainer import Trainer
 from adefs_d2.engine.weights import suited_to_weights
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.trunks import is_own_trunk
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def plan_stages(cfg: CfgNode, place: Callable[[CfgNode], Path]) -> list[CfgNode]
         if stages:
             settings["MODEL.WEIGHTS"] = str(Path(stages[-1].OUTPUT_DIR) / FINAL)
             settings |= {"MODEL.LOAD_TRUNK_ONLY": False, "SOLVER.WARMUP_ITERS": -1}
+            settings["SOLVER.EPOCHS"] *= cfg.SOLVER.LATER_EPOCHS_SHARE
         folder = place(config_from_settings(settings))
         stages.append(config_from_settings(settings | {"OUTPUT_DIR": str(folder)}))
     return stages
@@ -50,6 +52,8 @@ def train(cfg: CfgNode, *, resume: bool = False) -> None:
     if cfg.MODEL.WEIGHTS and not is_own_trunk(cfg.MODEL.BACKBONE.NAME):
         cfg = suited_to_weights(cfg, read_weights(cfg.MODEL.WEIGHTS))
     output = Path(cfg.OUTPUT_DIR)
+    if resume:  # only the main process need see the folder
+        cfg = as_trained(cfg, comm.all_gather(recorded_settings(output))[0], resuming=True)
 
     def place(stage: CfgNode) -> Path:
         sources = stage.SUPERVISION.SOURCES

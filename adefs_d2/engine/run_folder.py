@@ -49,6 +49,11 @@ def training_settings(cfg: CfgNode) -> dict[str, Any]:
     return {key: value for key, value in settings_of(cfg).items() if not key.startswith(FREE_KEYS)}
 
 
+def recorded_settings(folder: Path) -> dict[str, Any]:
+    """The `training_settings` with which the run in `folder` began. Empty if none has."""
+    return read_json(folder / "run.json")["settings"] if (folder / "run.json").exists() else {}
+
+
 @contextmanager
 def claim_run_folder(cfg: CfgNode, benchmark: Benchmark, *, resume: bool) -> Iterator[None]:
     """Lock OUTPUT_DIR, check that it is new or holds this same run, and log into it."""

@@ -16,6 +16,7 @@ from adefs_d2.engine.checkpoints import Checkpoint, read_weights
 from adefs_d2.engine.provenance import Provenance, first_provenance
 from adefs_d2.engine.trunk_weights import TORCHVISION_SETTINGS, ZOO_SETTINGS, TrunkWeights
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.trunks import is_own_trunk
 
 TRUNK_KEYS = (
@@ -132,7 +133,7 @@ def load_model(
         cfg = with_settings(cfg, {"SUPERVISION.SOURCES": ()})
         return cfg, *_model_without_training(cfg, weights)
     trained = [name for name in cfg.SUPERVISION.SOURCES if name in weights.sources]
-    cfg = with_settings(cfg, {"SUPERVISION.SOURCES": trained})
+    cfg = as_trained(with_settings(cfg, {"SUPERVISION.SOURCES": trained}), weights.settings)
     model = RegionClassifier(cfg, weights.labels)
     load_weights(cfg, model, weights)
     provenance = weights.provenance

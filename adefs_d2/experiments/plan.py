@@ -37,6 +37,7 @@ MACHINE_KEYS = (*LOCAL_KEYS, "DATALOADER.NUM_WORKERS", "MODEL.COMPILE", "SOLVER.
 EVALUATION_KEYS = ("FEWSHOT.", "EPISODES.TEST_COUNT")
 # These choose model_best.pth, which is what an episodic run is judged by.
 SELECTION_KEYS = ("TEST.EVAL_PERIOD", "FEWSHOT.HOOK", "FEWSHOT.SHOTS", "FEWSHOT.SEED")
+FIVE_SHOT_STEPS = 10_000  # AGAM's 40,000 episodes; its configs have the 50,000 of one shot
 
 
 @dataclass
@@ -163,7 +164,11 @@ def make_plan(
 
 
 def _row_settings(table: PublishedTable, row: PublishedRow, shots: int) -> Settings:
-    return read_config(SHIPPED / f"{row.config}.yaml") | table.settings(row, shots)
+    settings = read_config(SHIPPED / f"{row.config}.yaml") | table.settings(row, shots)
+    if table.protocol != "episodes":
+        # The table reads only the last weights and their base-val, so one validation is enough.
+        return settings | {"TEST.EVAL_PERIOD": 0, "FEWSHOT.HOOK": False}
+    return settings | ({"SOLVER.MAX_ITER": FIVE_SHOT_STEPS} if shots == 5 else {})
 
 
 def _without_compared_keys(table: str, overlay: Settings, rows: list[Settings]) -> Settings:
@@ -174,6 +179,7 @@ def _without_compared_keys(table: str, overlay: Settings, rows: list[Settings]) 
         for key in overlay
         if len({json.dumps(row.get(key, defaults.get(key))) for row in rows}) > 1
         and key != "FEWSHOT.CLASSIFIERS"  # a row gets back the one that it needs
+        and key != "SOLVER.MAX_ITER"  # it differs between 1 and 5 shots, not between rows
     ]
     if compared:
         logger.warning(

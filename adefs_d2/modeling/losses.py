@@ -9,17 +9,19 @@ from torch import Tensor, distributed
 
 
 class WeightedSum(NamedTuple):
-    """The sum of some rows' weighted losses, and the sum of their weights."""
+    """The sum of some rows' weighted losses, and what to divide it by."""
 
     sum: Tensor
     weight: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor, weights: Tensor | None = None) -> "WeightedSum":
-        """With no weight at all, the sum is a zero that is still in the graph, as DDP needs."""
+    def of(
+        cls, rows: Tensor, weights: Tensor | None = None, divisors: Tensor | None = None
+    ) -> "WeightedSum":
+        """`divisors` default to the weights. With no weight, the zero is in the graph, for DDP."""
         rows = rows.float()
         weights = torch.ones_like(rows) if weights is None else weights
-        return cls((rows * weights).sum(), weights.sum())
+        return cls((rows * weights).sum(), (weights if divisors is None else divisors).sum())
 
 
 def mean_losses(totals: Mapping[str, WeightedSum]) -> dict[str, Tensor]:

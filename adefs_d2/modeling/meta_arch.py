@@ -23,6 +23,7 @@ from adefs_d2.data.mapper import RegionMapper, TargetMaker
 from adefs_d2.data.model_inputs import inference_record, training_record
 from adefs_d2.data.stream import process_records
 from adefs_d2.modeling.cached_maps import cache_of, cached_maps
+from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.features import FeatureMaps
 from adefs_d2.modeling.losses import mean_losses
 from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views
@@ -30,7 +31,7 @@ from adefs_d2.modeling.roi_heads import GivenRegionHeads
 from adefs_d2.modeling.supervision.base import Setup, SourceSet, Supervision
 from adefs_d2.modeling.trunks import Trunk
 from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
-from adefs_d2.modeling.vocabulary import LABELS_KEY
+from adefs_d2.modeling.vocabulary import LABELS_KEY, stored_settings
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 WINDOWS_AT_ONCE = {"cpu": 8, "cuda": 64}
@@ -85,6 +86,8 @@ class RegionClassifier(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, labels: LabelSpace | None = None) -> dict[str, Any]:
         """Without `labels`, as Detectron2's `build_model` calls it, `find_classes` gives them."""
+        if labels is None:
+            cfg = as_trained(cfg, stored_settings(cfg))
         backbone, settings = build_backbone(cfg), cfg.MODEL.BACKBONE
         shapes = backbone.output_shape()
         heads = ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME)(cfg, shapes, labels)

@@ -22,11 +22,8 @@ def find_classes(cfg: CfgNode) -> tuple[LabelSpace, NovelClasses | None]:
 
     It also registers DATASETS.ROOT, which Detectron2's loaders then find.
     """
-    weights, root = cfg.MODEL.WEIGHTS, cfg.DATASETS.ROOT
-    labels, novel = None, None
-    if Path(weights).suffix == ".pth" and "://" not in weights and not cfg.MODEL.LOAD_TRUNK_ONLY:
-        content = read_weight_file(weights)
-        labels, novel = stored_labels(content, weights), finetuned_classes(content, weights)
+    weights, root, content = cfg.MODEL.WEIGHTS, cfg.DATASETS.ROOT, _whole_model_file(cfg)
+    labels, novel = stored_labels(content, weights), finetuned_classes(content, weights)
     if root and (labels is None or Path(root).is_dir()):  # a trained model needs no dataset
         register_benchmark(root, image_root=cfg.DATASETS.IMAGE_ROOT)
     if labels is not None:
@@ -46,3 +43,14 @@ def stored_labels(content: Mapping[str, Any], path: object) -> LabelSpace | None
         return None if stored is None else msgspec.convert(stored, LabelSpace)
     except msgspec.ValidationError as error:
         raise UserError(f"{path} is damaged: {error!r}.") from error
+
+
+def stored_settings(cfg: CfgNode) -> Mapping[str, Any]:
+    """Those that MODEL.WEIGHTS was trained with, if it is one of our checkpoints."""
+    return _whole_model_file(cfg).get("settings", {})
+
+
+def _whole_model_file(cfg: CfgNode) -> Mapping[str, Any]:
+    weights = cfg.MODEL.WEIGHTS
+    is_local = Path(weights).suffix == ".pth" and "://" not in weights
+    return read_weight_file(weights) if is_local and not cfg.MODEL.LOAD_TRUNK_ONLY else {}

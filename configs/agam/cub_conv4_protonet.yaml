@@ -4,8 +4,8 @@ INPUT:
   VIEW: region
   RANDOM_FLIP: horizontal
   COLOR_JITTER: 0.4
-  # Testing resizes the short side to 92 and takes the central 84.
-  REGION: {SIZE: 84, SHAPE: inner_square, SCALE: 0.913, MIN_WINDOW: 1, RANDOM_CROP: True}
+  # Testing squashes the whole image to 92x92 and takes the central 84x84.
+  REGION: {SIZE: 84, SHAPE: box, SCALE: 0.913, MIN_WINDOW: 1, RANDOM_CROP: True}
 MODEL:
   BACKBONE: {NAME: Conv4}
   ROI_HEADS: {NAME: EpisodicROIHeads}
@@ -19,7 +19,7 @@ SOLVER:
   WARMUP_SHARE: 0.0
   LR_SCHEDULER_NAME: WarmupMultiStepLR
   STEPS: [3750, 7500, 11250]  # every 15,000 episodes
-  MAX_ITER: 12500  # 50,000 episodes
+  MAX_ITER: 12500  # 50,000 episodes; at 5 shots the authors train 40,000, which is 10000
 TEST:
   EVAL_PERIOD: 250  # every 1,000 episodes
 FEWSHOT:

@@ -3,6 +3,7 @@ import json
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from scipy import stats
 
 from adefs_d2.cli import main
 from adefs_d2.engine.trainer import Trainer
+from adefs_d2.experiments import duration
 from adefs_d2.experiments.plan import make_plan, read_overlay
 
 TINY = Path(__file__).parents[1] / "tiny.yaml"
@@ -56,7 +58,35 @@ def test_plan_shares_stages_and_writes_nothing(adefs, data, tmp_path):
     status, out, _ = adefs(*command(data, tmp_path / "out", "--plan", tables="1,3,5"))
     # Table 1 has 5 stages, Table 3 adds 4, and Table 5 evaluates 4 of them in another way.
     assert status == 0 and "9 of 9 stages to train, 13 of 13 evaluations" in out
-    assert not (tmp_path / "out").exists()
+    assert "minutes of training on cpu" in out and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("side", "seconds"), [(64, 0.1), (272, 0.4), (272, 4)])
+def test_the_estimate_is_the_steps_times_their_length(data, tmp_path, monkeypatch, side, seconds):
+    clock = [0.0]
+
+    def step(trainer, batch):
+        clock[0] += seconds * len(batch.file_names)
+
+    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr(duration, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    settings = ["SOLVER.MAX_ITER=0", "MODEL.DEVICE=cpu", f"INPUT.MIN_SIZE_TRAIN={side}"]
+    plan = make_plan(["1"], {"ade": data}, tmp_path, read_overlay(str(TINY), settings), seeds=2)
+    benchmark = plan.benchmarks["ade"]
+    images = len(set(benchmark.regions["image"][benchmark.regions_in("base_train")]))
+    epochs = 2 * (3 * 6 + 2 * 4)  # three first stages and two later ones, for each seed
+    assert duration.training_seconds(plan) == pytest.approx(epochs * images * seconds, rel=1e-3)
+
+
+def test_stages_validate_once_unless_that_chooses_their_weights(data, tmp_path):
+    folders = {"ade": data, "cub": data}
+    for job in make_plan(["1", "cub_losses"], folders, tmp_path, {}, seeds=1).jobs.values():
+        for stage in job.stages:
+            is_agam = job.table.dataset == "cub"
+            assert (250 * is_agam, is_agam) == (stage.TEST.EVAL_PERIOD, stage.FEWSHOT.HOOK)
+            if is_agam:
+                episodes = stage.SOLVER.MAX_ITER * stage.EPISODES.PER_BATCH
+                assert episodes == {1: 50_000, 5: 40_000}[stage.EPISODES.SHOTS]
 
 
 def test_report_has_means_and_paired_differences_over_seeds(finished):
@@ -93,6 +123,7 @@ def test_a_killed_run_resumes_after_a_move_to_the_same_weights(
     assert adefs(*command(data, tmp_path / "first"))[0] == 130
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     assert "resume   stages/fcn-" in adefs(*command(data, moved, "--plan"))[1]
+    del steps[11:]  # those that the plan timed
     assert adefs(*command(data, moved))[0] == 0
     assert steps[11:] == [2, 3, *range(4), *range(4)]
     torch.testing.assert_close(weights(moved), weights(finished), rtol=0, atol=0)
@@ -122,6 +153,7 @@ def test_other_settings_get_their_own_table_and_reuse_the_stages(
     tables = {(cell["table"], cell["seeds"]) for cell in cells(output)}
     assert len({title for title, _ in tables}) == 2
     assert sorted(seeds for _, seeds in tables) == ["1", "2"]
+    monkeypatch.undo()
     assert "5 of 5 stages" in adefs(*command(data, output, "--plan"), "SOLVER.BASE_LR", 0.01)[1]
 
 

@@ -41,7 +41,8 @@ class Supervision(nn.Module):
 
     Targets are arrays with a common number of rows: one for each region, one for the image, or
     any number for pixels. The loss is the mean over the rows of all processes, weighted by the
-    optional target "weight". A weight of 0 marks a row without a label.
+    optional target "weight". A weight of 0 marks a row without a label. Such a row adds nothing
+    but still counts as one in the mean, so that fewer labels do not make each of them heavier.
     """
 
     name: ClassVar[str]
@@ -109,9 +110,13 @@ class Supervision(nn.Module):
         return np.array(draws) <= share
 
     def weighted_targets(self, sample: Sample) -> Targets:
-        """`targets` as tensors, with a "weight" that is 0 outside the SHARE."""
+        """`targets` as tensors, with a "weight" that is 0 outside the SHARE.
+
+        "full_weight", whose sum divides the loss, is what a row would weigh if it had a label.
+        """
         targets = {key: _tensor(value) for key, value in self.targets(sample).items()}
         weight = targets.get("weight", torch.ones(len(next(iter(targets.values()))))).float()
+        targets.setdefault("full_weight", torch.where(weight > 0, weight, 1.0))
         if self.level != "pixel":
             owners = (
                 sample.regions if self.level == "region" else [{"id": sample.record["image_id"]}]
@@ -183,7 +188,7 @@ class SourceSet(nn.ModuleDict):
             prediction = source(features, targets).float()
             with torch.autocast(prediction.device.type, enabled=False):
                 rows = source.settings.WEIGHT * source.loss(prediction, targets)
-            losses[name] = WeightedSum.of(rows, targets["weight"])
+            losses[name] = WeightedSum.of(rows, targets["weight"], targets["full_weight"])
         return losses
 
     def predict(self, features: Features) -> dict[str, Any]:

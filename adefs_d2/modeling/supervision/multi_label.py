@@ -1,7 +1,7 @@
 """The loss that attributes and parts share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,12 +16,16 @@ from adefs_d2.modeling.supervision.base import Setup, Supervision, field_of
 
 
 class MultiLabel(Supervision):
-    """Binary cross-entropy on the positives and a few negatives, over the vocabulary's size.
+    """Binary cross-entropy on the positives and a few negatives.
+
+    The authors divide its sum by the size of their vocabulary. That same number divides it here,
+    whatever the vocabulary, so that one label always weighs what one of theirs does.
 
     Its output, `pred_<source>`, has a probability for each of the `vocabulary`'s names.
     """
 
     metric = "average_precision"
+    authors_vocabulary_size: ClassVar[int] = 159
 
     def __init__(self, setup: Setup, vocabulary: list[str]) -> None:
         super().__init__(setup)
@@ -41,7 +45,7 @@ class MultiLabel(Supervision):
         losses = F.binary_cross_entropy_with_logits(
             prediction, targets["present"], reduction="none"
         )
-        return (losses * targets["counted"]).mean(dim=1)
+        return (losses * targets["counted"]).sum(dim=1) / self.authors_vocabulary_size
 
     def predict(self, features: Features) -> dict[str, Any]:
         return {self.field: self(features, {}).float().sigmoid()}

@@ -9,9 +9,11 @@ from adefs_d2.modeling.supervision.base import Setup, register_supervision
 from adefs_d2.modeling.supervision.multi_label import MultiLabel
 
 
-@register_supervision("parts", weight=25, negative_share=0.05)
+@register_supervision("parts", weight=25, negative_share=0.05, none_is_negative=False)
 class Parts(MultiLabel):
     """A class has the parts that were drawn on any of its base-train regions."""
+
+    authors_vocabulary_size = 113
 
     def __init__(self, setup: Setup) -> None:
         class_parts = setup.labels.class_parts
@@ -24,4 +26,5 @@ class Parts(MultiLabel):
     def targets(self, sample: Sample) -> dict[str, Any]:
         present = self.table[sample.classes]
         # A class with no recorded part may only never have had its parts drawn.
-        return self.sampled(present, present.any(axis=1), sample)
+        known = present.any(axis=1) | (self.training and self.settings.NONE_IS_NEGATIVE)
+        return self.sampled(present, known, sample)

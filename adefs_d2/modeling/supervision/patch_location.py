@@ -15,7 +15,8 @@ from adefs_d2.modeling.supervision.self_supervised import SelfSupervised
 CENTRE, NEIGHBOURS = 4, (0, 1, 2, 3, 5, 6, 7, 8)  # cells in reading order
 
 
-@register_supervision("patch_location", weight=1)
+# The authors' 1, divided as rotation's weight is.
+@register_supervision("patch_location", weight=0.12)
 class PatchLocation(SelfSupervised):
     """Self-supervised (Doersch et al. 2015). It has no output."""
 

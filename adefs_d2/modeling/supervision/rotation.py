@@ -12,7 +12,8 @@ from adefs_d2.modeling.supervision.base import Setup, register_supervision
 from adefs_d2.modeling.supervision.self_supervised import SelfSupervised
 
 
-@register_supervision("rotation", weight=10)
+# The authors' 10, which their code divides by the regions of an image: about 8.5 on ADE20K.
+@register_supervision("rotation", weight=1.2)
 class Rotation(SelfSupervised):
     """Self-supervised (Gidaris et al. 2018). It has no output."""
 

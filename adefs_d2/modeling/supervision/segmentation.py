@@ -67,36 +67,36 @@ class Segmentation(Supervision):
         self.names = {self.field: names + ["background"] * objects}
 
     def label_map(self, sample: Sample) -> Painting:
-        """Each pixel's channel plus one, or `IGNORED`."""
-        ignored, count = len(self.weights) + 1, len(self.weights)
-        layers = []
-        if self.object_count or self.is_labelled([sample.record["image_id"]])[0]:
-            layers += [
-                (item, self.stuff_channels[item["category_id"]] + 1)
-                for item in sample.record["stuff"]
-                if item["category_id"] in self.stuff_channels
-            ]
+        """Each pixel's channel plus one, the next number if outside the SHARE, or `IGNORED`."""
+        count = len(self.weights)
+        withheld, ignored = count + 1, count + 2
+        has_stuff = self.object_count or self.is_labelled([sample.record["image_id"]])[0]
+        layers = [
+            (item, self.stuff_channels[item["category_id"]] + 1 if has_stuff else withheld)
+            for item in sample.record["stuff"]
+            if item["category_id"] in self.stuff_channels
+        ]
         if self.object_count:
             labelled = self.is_labelled([region["id"] for region in sample.regions])
-            objects = [
-                (
-                    region,
-                    region["category_id"] + 1 if known and "segmentation" in region else ignored,
-                )
-                for region, known in zip(sample.regions, labelled, strict=True)
-            ]
+            objects = []
+            for region, known in zip(sample.regions, labelled, strict=True):
+                label = region["category_id"] + 1 if known else withheld
+                objects.append((region, label if "segmentation" in region else ignored))
             # Where masks overlap, as COCO's do, the smaller object is taken to be in front.
             layers += sorted(objects, key=lambda layer: -np.prod(layer[0]["bbox"][2:]))
             layers += [(item, ignored) for item in sample.ignored]
         unpainted = count if self.object_count else IGNORED
-        meaning = np.array([unpainted, *range(1, count + 1), IGNORED], np.uint16)
+        meaning = np.array([unpainted, *range(1, withheld + 1), IGNORED], np.uint16)
         painting = sample.label_map(layers)
         return painting._replace(labels=meaning[painting.labels])
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         row, column, label, count = count_labels_per_cell(self.label_map(sample), self.stride)
-        weight = count * self.weights[label - 1]
-        return {"row": row, "column": column, "label": label - 1, "weight": weight}
+        is_known = label <= len(self.weights)
+        channel = (label - 1) * is_known  # a withheld pixel weighs as much as channel 0 would
+        full_weight = count * self.weights[channel]
+        weights = {"weight": full_weight * is_known, "full_weight": full_weight}
+        return {"row": row, "column": column, "label": channel, **weights}
 
     def forward(self, features: Features, targets: Targets) -> Tensor:
         """(N, h, w, channels) logits: one prediction for each cell, not for each row."""
@@ -130,7 +130,8 @@ class Fcn(Segmentation):
         super().__init__(setup, objects=True, stuff=False, other_weight=weight)
 
 
-@register_supervision("stuff", weight=0.5, max_stuff_classes=35)
+# The authors give no weight. This one did better than the FCN's on generated validation classes.
+@register_supervision("stuff", weight=0.1, max_stuff_classes=35)
 class Stuff(Segmentation):
     """The commonest stuff classes alone."""
 

@@ -39,6 +39,12 @@ class Trunk(Backbone):
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {"map": ShapeSpec(channels=self.channels, stride=self.stride)}
 
+    def initialise(self, mode: str) -> None:
+        """Kaiming's normal weights, by `fan_in` or `fan_out`. `default` leaves the layers' own."""
+        for module in self.modules() if mode != "default" else []:
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, mode=mode)  # type: ignore[arg-type]
+
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
 

@@ -45,6 +45,7 @@ class PaperResNet(Trunk):
         super().__init__(channels, total_stride)
         self.layers = nn.Sequential(*layers, nn.AvgPool2d(3, stride=1, padding=1))
         self.layer_names = names
+        self.initialise(cfg.MODEL.BACKBONE.INIT)
 
     def compute(self, normalised: Tensor) -> Tensor:
         return self.layers(normalised)

@@ -16,9 +16,14 @@ class _HalvingTrunk(Trunk):
 
     rounds_down = True
 
-    def __init__(self, blocks: list[nn.Module], channels: int) -> None:
-        super().__init__(channels, stride=16)
+    def __init__(self, cfg: CfgNode, blocks: list[nn.Module], channels: int) -> None:
+        mean, std = (
+            tuple(value / 255 for value in values)
+            for values in (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
+        )
+        super().__init__(channels, 16, mean, std)
         self.blocks = nn.ModuleList(blocks)
+        self.initialise(cfg.MODEL.BACKBONE.INIT)
 
     @property
     def size_divisibility(self) -> int:
@@ -43,7 +48,7 @@ class Conv4(_HalvingTrunk):
         blocks = [
             _conv(cfg, inputs, 64).append(nn.ReLU(inplace=True)) for inputs in (3, 64, 64, 64)
         ]
-        super().__init__([*blocks], 64)
+        super().__init__(cfg, [*blocks], 64)
 
 
 class _ResidualBlock(nn.Module):
@@ -68,4 +73,4 @@ class ResNet12(_HalvingTrunk):
 
     def __init__(self, cfg: CfgNode, input_shape: ShapeSpec | None = None) -> None:
         widths = (3, 64, 128, 256, 512)
-        super().__init__([_ResidualBlock(cfg, *pair) for pair in pairwise(widths)], widths[-1])
+        super().__init__(cfg, [_ResidualBlock(cfg, *pair) for pair in pairwise(widths)], widths[-1])

@@ -10,7 +10,7 @@ from adefs_d2.modeling.supervision import SUPERVISION_REGISTRY, Supervision, reg
 
 # The authors' weights, where they give one.
 WEIGHTS = {"attributes": 25, "parts": 25, "hierarchy": 1, "scene": 0.2, "box": 5, "fcn": 0.5}
-WEIGHTS |= {"rotation": 10, "patch_location": 1}
+WEIGHTS |= {"rotation": 1.2, "patch_location": 0.12}  # their 10 and 1, at 8.5 regions an image
 NAMES = [*WEIGHTS, "hierarchy_embedding", "mask", "stuff", "object_background", "pooling_mask"]
 MASK_POOLING = ["INPUT.VIEW", "region", "INPUT.REGION.SIZE", 32, "MODEL.ROI_HEADS.POOLING", "mask"]
 
@@ -98,15 +98,39 @@ def test_shares_are_seeded_nested_and_for_training_only(make_model):
     assert source(0.25).eval().is_labelled(ids).all()
 
 
-def test_the_loss_is_the_mean_over_the_regions_in_the_share(make_model, make_batch, benchmark):
+def test_regions_outside_the_share_still_count_in_the_mean(make_model, make_batch, benchmark):
     model = make_model(*switch_on("box"), "SUPERVISION.BOX.SHARE", 0.5)
     source, batch = model.all_sources["box"], make_batch(model, range(8))
     labelled = source.is_labelled(benchmark.regions["id"][batch.regions].tolist())
     assert 0 < labelled.mean() < 1
     torch.nn.init.zeros_(source.linear.weight)
     deltas = batch.targets["box"]["deltas"][labelled]
-    expected = 5 * torch.nn.functional.smooth_l1_loss(torch.zeros_like(deltas), deltas)
+    expected = (
+        5 * torch.nn.functional.smooth_l1_loss(torch.zeros_like(deltas), deltas) * labelled.mean()
+    )
     assert model(batch)["loss_box"].item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["attributes", "scene", "fcn", "stuff", "object_background"])
+def test_a_label_weighs_the_same_at_any_share(name, make_model, make_batch):
+    def row_weights(share):
+        """The loss's derivative by each row's own loss, by the place of the row."""
+        model = make_model(*switch_on(name), f"SUPERVISION.{name.upper()}.SHARE", share)
+        batch = make_batch(model, range(8))
+        targets = batch.targets[name]
+        rows = torch.ones(len(targets["weight"]), requires_grad=True)
+        model.all_sources[name].loss = lambda *_: rows
+        [gradient] = torch.autograd.grad(model(batch)[f"loss_{name}"], rows)
+        places = range(len(rows))
+        if "row" in targets:
+            keys = [targets[key].tolist() for key in ("image", "row", "column", "label")]
+            places = zip(*keys, strict=True)
+        return {place: g for place, g in zip(places, gradient.tolist(), strict=True) if g}
+
+    whole, part = row_weights(1.0), row_weights(0.4)
+    assert 0 < len(part) < len(whole)
+    # Two objects of one class can share a cell, and only one of them be labelled.
+    assert np.mean([weight == pytest.approx(whole[place]) for place, weight in part.items()]) > 0.99
 
 
 def test_adding_a_source_changes_no_other(make_model, make_batch):

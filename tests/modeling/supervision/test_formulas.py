@@ -38,8 +38,10 @@ def test_multi_label_loss_and_average_precision(source):
     head = source("attributes")
     logits = torch.tensor([[math.log(3), 0.0, -math.log(3), 9.0]])
     targets = {"present": torch.tensor([[1.0, 0, 1, 0]]), "counted": torch.tensor([[1, 1, 1, 0]])}
-    # The chances are 3/4, 1/2 and 1/4; the fourth is not counted; there are four attributes.
-    assert head.loss(logits, targets).item() == pytest.approx(-math.log(3 / 4 / 2 / 4) / 4)
+    # The chances are 3/4, 1/2 and 1/4; the fourth is not counted. The divisors are the authors'.
+    assert head.loss(logits, targets).item() == pytest.approx(-math.log(3 / 4 / 2 / 4) / 159)
+    parts_loss = source("parts").loss(logits, targets).item()
+    assert parts_loss == pytest.approx(-math.log(3 / 4 / 2 / 4) / 113)
     # The true ones rank second and fourth.
     assert head.measure(outputs(pred_attributes=logits.sigmoid()), targets).item() == pytest.approx(
         (1 / 2 + 2 / 4) / 2
@@ -61,6 +63,14 @@ def test_parts_are_the_set_that_the_class_has(source, label_space):
     targets = head.targets(sample(classes=np.array([2, 0, 1])))
     assert targets["present"].tolist() == [[0, 1, 1], [1, 0, 1], [0, 0, 0]]
     assert targets["weight"].tolist() == [True, True, False]
+
+
+def test_a_class_without_parts_can_be_all_negatives_in_training(source, label_space):
+    labels = replace(label_space, class_parts=[[70], []])
+    head = source("parts", "SUPERVISION.PARTS.NONE_IS_NEGATIVE", True, labels=labels)
+    regions = sample(classes=np.array([0, 1]))
+    assert head.targets(regions)["weight"].tolist() == [True, True]
+    assert head.eval().targets(regions)["weight"].tolist() == [True, False]  # it has no precision
 
 
 @pytest.mark.parametrize("name", ["hierarchy", "hierarchy_embedding"])
@@ -111,12 +121,14 @@ def test_the_box_head_converges_with_the_papers_solver_on_the_worst_features(sou
     assert loss < 1e-8
 
 
-def test_the_scene_is_read_from_the_map_without_its_padding(source):
-    head = source("scene")
-    maps = torch.randn(2, head.linear.in_features, 4, 5)
+@pytest.mark.parametrize("grid", [1, 3])
+def test_the_scene_is_read_from_the_map_without_its_padding(source, grid):
+    head = source("scene", "SUPERVISION.SCENE.GRID", grid)
+    maps = torch.randn(2, head.linear.in_features // grid**2, 4, 5)
     targets = {"label": torch.tensor([1, 0])}
     logits = head(Features(maps, 8, None, sizes=[(32, 40), (17, 16)]), targets)
-    means = torch.stack([maps[0].mean(dim=(1, 2)), maps[1, :, :3, :2].mean(dim=(1, 2))])
+    means = torch.stack([F.adaptive_avg_pool2d(m, grid) for m in (maps[0], maps[1, :, :3, :2])])
+    means = means.permute(0, 2, 3, 1).flatten(1)
     assert torch.allclose(logits, head.linear(means), atol=1e-6)
     assert torch.allclose(head.loss(logits, targets), -logits.softmax(1)[[0, 1], [1, 0]].log())
     unseen = sample(record={"scene": "moon"}, view=View((0, 0, 8, 8), 8, 8))

@@ -71,7 +71,7 @@ def test_the_loss_equals_that_on_enlarged_logits(
     enlarged = F.interpolate(head.conv(model.trunk(batch.images)), scale_factor=8, mode="nearest")
     weights = [1.0] * len(classes) + [0.1] * (len(stuff) + 1) if classes else [1.0] * len(stuff)
     weights = torch.tensor(weights, dtype=torch.float64)
-    naive = 0.5 * F.cross_entropy(enlarged.double(), labels, weights)
+    naive = (0.1 if name == "stuff" else 0.5) * F.cross_entropy(enlarged.double(), labels, weights)
     fast = model(batch)[f"loss_{name}"]
     assert fast.item() == pytest.approx(naive.item(), rel=1e-5)
     parameters = [*head.parameters(), *model.backbone.parameters()]
