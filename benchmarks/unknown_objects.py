@@ -108,6 +108,18 @@ def embed(name, args, encoder):
     return {"tensors": tensors, "columns": columns, "is_whole": images[0].is_whole}
 
 
+def cached(path, compute):
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(compute(), path)
+    return torch.load(path)
+
+
+def embedded(name, args, encoder):
+    stored = cached(args.cache / f"{name}.pt", lambda: embed(name, args, encoder))
+    return Embedded(stored["tensors"], *stored["columns"].numpy(), stored["is_whole"])
+
+
 def draw(data, number, kind, place, rng):
     """The rows that teach the class `number`, which is the `place`-th to be taught."""
     own = rng.permutation(np.flatnonzero((data.classes == number) & (data.originals < 0)))
@@ -160,13 +172,8 @@ def main():
     add("--config-file", type=Path, help="a pretrained trunk, in place of the default")
     args = parser.parse_args()
 
-    encoder, datasets = load_encoder(None, args.config_file), {}
-    args.cache.mkdir(parents=True, exist_ok=True)
-    for name in PLAN:
-        if not (path := args.cache / f"{name}.pt").exists():
-            torch.save(embed(name, args, encoder), path)
-        stored = torch.load(path)
-        datasets[name] = Embedded(stored["tensors"], *stored["columns"].numpy(), stored["is_whole"])
+    encoder = load_encoder(None, args.config_file)
+    datasets = {name: embedded(name, args, encoder) for name in PLAN}
     unrelated, lines = mean_of_unrelated(encoder), []
     for name, data in datasets.items():
         elsewhere = datasets["Blood" if name == "COCO" else "COCO"]

@@ -47,6 +47,7 @@ _TRANSPOSITIONS = {
 Window = tuple[int, int, int, int]  # left, top, right, bottom
 
 _LARGE_PIXELS = 30_000_000
+_opening = threading.Lock()  # threads share the filter of warnings
 _decoding_large = threading.Lock()  # one at a time: each takes four bytes a pixel
 # The C library keeps freed blocks of up to 32 MB for the thread that had them, so with Pillow's
 # usual 16 MB each decoding thread would go on holding a whole photo.
@@ -89,7 +90,10 @@ def open_image(source: Path | bytes, name: object = None) -> Iterator[ImageFile.
         _naming_faults(name),
         BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream,
     ):
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        with (
+            _opening,
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        ):
             image = Image.open(stream, formats=_FORMATS)
         with image:
             if image.width * image.height > MAX_PIXELS:

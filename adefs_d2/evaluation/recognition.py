@@ -115,7 +115,7 @@ class Evaluation:
             figures["Accuracy"] = _part_of(known.right, known.objects)
             figures["Mean of the classes"] = _percent(self.mean_class_accuracy)
             figures["Known objects called unknown"] = _part_of(known.unknown, known.objects)
-            figures["Accuracy if none were"] = _part_of(known.nearest_right, known.objects)
+            figures["Nearest class right"] = _part_of(known.nearest_right, known.objects)
         if strangers.objects:
             figures["Other objects called unknown"] = _part_of(strangers.unknown, strangers.objects)
         return figures | {"Photos left out because they were taught": str(self.taught_photos)}

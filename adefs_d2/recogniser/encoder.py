@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +10,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.common.images import Window
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.views import corners, grow_boxes, origins_and_sides
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.pooling import TIGHT_BOX_GROWTH
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.sources import LabelledImage
+
+HUGE_PIXELS = 30_000_000  # decoded, they take four bytes each
 
 
 @dataclass
@@ -65,13 +69,32 @@ class Encoder:
     def _record(self, image: LabelledImage) -> Record:
         tight = corners(torch.tensor([segment.box for segment in image.segments]).float())
         limits = tight.new_tensor([image.width, image.height])
+        crop_boxes, read = grow_boxes(tight, self.box_growth, limits), image.read
+        left, top, right, bottom = 0, 0, image.width, image.height
+        if part := self._part_to_read(crop_boxes, limits):
+            (left, top, right, bottom), read = part, partial(image.read_window, part)
         return {
             "photo": image,
-            "read": image.read,
-            "height": image.height,
-            "width": image.width,
-            "proposal_boxes": origins_and_sides(grow_boxes(tight, self.box_growth, limits)),
+            "read": read,
+            "height": bottom - top,
+            "width": right - left,
+            "proposal_boxes": origins_and_sides(crop_boxes - tight.new_tensor([left, top] * 2)),
         }
+
+    def _part_to_read(self, crop_boxes: Tensor, limits: Tensor) -> Window | None:
+        """Of a huge photo, the small part that holds all windows, which then stands for it.
+
+        Not for a model with further heads, whose masks and boxes must refer to the whole photo.
+        """
+        framing = self.model.test_mapper.framing
+        if limits.prod() < HUGE_PIXELS or not framing.by_region or self.model.all_sources:
+            return None
+        windows = framing.windows(crop_boxes, limits)
+        # A JPEG decodes at down to an eighth, and whole blocks keep its pixels in place.
+        start = ((windows[:, :2].amin(dim=0) / 8).floor() * 8 - 8).clamp(min=0)
+        end = torch.minimum((windows[:, 2:].amax(dim=0) / 8).ceil() * 8 + 8, limits)
+        left, top, right, bottom = torch.cat([start, end]).int().tolist()
+        return (left, top, right, bottom) if 4 * (end - start).prod() < limits.prod() else None
 
 
 def with_progress(images: Iterable[LabelledImage], total: int) -> Iterable[LabelledImage]:

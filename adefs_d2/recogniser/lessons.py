@@ -29,6 +29,7 @@ class Lesson:
     """`images` hold only the new examples, one segment for each of `items`."""
 
     kept: dict[int, Example]  # the known examples by row, with their labels corrected
+    classes: list[str]  # in the input's order, which a YOLO export numbers them by
     images: list[LabelledImage] = field(default_factory=list)
     items: list[Example] = field(default_factory=list)
     corrections: list[str] = field(default_factory=list)
@@ -46,7 +47,7 @@ def read_lesson(
     if shots:
         images = draw_shots(images, shots, seed)
     check_limit(sum(len(image.segments) for image in images))
-    lesson = _sort(images, known)
+    lesson = _sort(images, photos.classes, known)
     check_limit(len(lesson.kept) + len(lesson.items))
     if lesson.corrections:
         listing = some_of(lesson.corrections, 20, "\n  ")
@@ -60,8 +61,8 @@ def log_report(photos: Photos) -> None:
         logger.warning("%s", "\n".join(lines))
 
 
-def _sort(images: Sequence[LabelledImage], known: ExampleSet) -> Lesson:
-    lesson = Lesson(dict(enumerate(known.items)))
+def _sort(images: Sequence[LabelledImage], classes: list[str], known: ExampleSet) -> Lesson:
+    lesson = Lesson(dict(enumerate(known.items)), classes)
     copies = defaultdict(list)  # one photo may come under several names
     for image in images:
         copies[image.checksum()].append(image)

@@ -62,7 +62,7 @@ class Recogniser(Predictor):
         """
         lesson = read_lesson(examples, ExampleSet([], {}, []), shots, seed, **reading)
         encoder = load_encoder(weights, config, device)
-        taught = ExampleSet.of(lesson.items, encoder.embed(lesson.images))
+        taught = ExampleSet.of(lesson.items, encoder.embed(lesson.images), lesson.classes)
         unrelated = mean_of_unrelated(encoder)
         return cls(Content(encoder, fit_head(taught, unrelated), taught, unrelated))
 

@@ -31,6 +31,16 @@ def test_centre_pooling_finds_the_object(make_model):
     assert pooling(window_with_object()[0])[0].tolist() == pytest.approx([-0.15, 0.95], abs=0.01)
 
 
+def test_box_pooling_leaves_out_the_background_inside_the_box(make_model):
+    pooling = make_model(*REGIONS, "box").roi_heads.pooling
+    features, _ = window_with_object()
+    features.rois = torch.tensor([[0.0, 4, 4, 60, 60]])  # the tight box is 5.2 cells wide
+    # The object's vector, less a tenth of the window's mean of (3/4, 1/4).
+    assert pooling(features)[0].tolist() == pytest.approx([-0.075, 0.975], abs=0.01)
+    features.rois = torch.tensor([[0.0, 31.9, 4, 32.1, 60]])
+    assert pooling(features)[0].argmax() == 1
+
+
 def test_mask_pooling_is_the_object_less_some_background(make_model, monkeypatch):
     pooling = make_model(*REGIONS, "mask").roi_heads.pooling
     features, inside = window_with_object()

@@ -94,3 +94,18 @@ def coco_file(paint, tmp_path):
             content["annotations"].append({"id": 10 * n + place, "image_id": n, **box})
     (tmp_path / "boxes.json").write_text(json.dumps(content))
     return tmp_path / "boxes.json"
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def teach(adefs, configs):
+    return lambda *arguments: adefs("teach", *arguments, "--config-file", configs["region"])
+
+
+@pytest.fixture
+def show(adefs):
+    return lambda path: json.loads(adefs("show", path, "--json")[1])

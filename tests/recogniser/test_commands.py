@@ -15,15 +15,7 @@ from adefs_d2.fewshot.extraction import extract
 from adefs_d2.modeling.query_head import LinearScorer
 from adefs_d2.recogniser.predictor import load_checkpoint
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def teach(adefs, configs):
-    return lambda *arguments: adefs("teach", *arguments, "--config-file", configs["region"])
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def test_teach_reports_and_never_overwrites_unasked(teach, adefs, examples, paint, tmp_path):
@@ -140,3 +132,31 @@ def test_the_finetuned_model_predicts_as_evaluation_does(adefs, tiny_run, benchm
     expected = dict(zip(stored["class_names"], scores.tolist(), strict=True))
     assert {item.label: item.probability for item in found.top} == pytest.approx(expected, abs=1e-3)
     assert adefs("predict", path, image)[0] == 0
+
+
+def test_the_finetuned_model_rejects_strangers_unless_it_is_an_old_one(
+    adefs, tiny_run, benchmark_folder, caplog
+):
+    path, benchmark = tiny_run / "model_fewshot.pth", Benchmark(benchmark_folder)
+    predictor, members = load_checkpoint(path, None), []
+    for region in benchmark.regions_in("novel_test")[::4]:
+        image = benchmark.image_path(benchmark.images[benchmark.regions["image"][region]])
+        members += predictor.predict(image, [benchmark.annotations[region].bbox])
+    assert np.mean([item.label is None for item in members]) < 0.15
+    Image.new("RGB", (64, 64), "magenta").save("stranger.png")
+    assert "unknown" in adefs("predict", path, "stranger.png")[1]
+
+    content = torch.load(path)
+    del content["novel_classifier"]["familiarity"]
+    torch.save(content, "old.pth")
+    assert "familiarity 1.00" in adefs("predict", "old.pth", "stranger.png")[1]
+    assert "never calls an object unknown" in caplog.text
+
+
+def test_a_recogniser_needs_no_cache_folder(adefs, examples, configs, tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a file"))
+    frozen = f"_BASE_: {configs['region']}\nMODEL: {{BACKBONE: {{FROZEN: True}}}}"
+    (tmp_path / "frozen.yaml").write_text(frozen)
+    assert adefs("teach", examples, "--output", "r", "--config-file", "frozen.yaml")[2] == ""
+    assert adefs("predict", "r", examples)[0] == 0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torch.nn import functional as F
 
 from adefs_d2.benchmark.folder import Benchmark
@@ -64,3 +64,16 @@ def test_a_large_jpeg_decodes_small_and_keeps_its_boxes_in_place(
     full = pooled_vectors(encoder, with_boxes(Image.open(path), boxes))
     assert np.all(F.cosine_similarity(pooled_vectors(encoder, [photo]), full).numpy() > 0.995)
     assert max(widths) < 500
+
+
+@pytest.mark.parametrize("turn", [1, 6])
+@pytest.mark.parametrize("boxes", [[[3, 5, 20, 30], [90, 70, 25, 9]], [[1010, 900, 180, 200]]])
+def test_only_a_part_of_a_huge_photo_is_kept(turn, boxes, configs, paint, tmp_path, monkeypatch):
+    encoder, exif = load_encoder(None, configs["region"]), Image.Exif()
+    exif[ExifTags.Base.Orientation] = turn
+    paint("red").resize((1208, 1200), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg", exif=exif)
+    photos = with_boxes(tmp_path / "a.jpg", boxes)
+    whole = pooled_vectors(encoder, photos)
+    monkeypatch.setattr("adefs_d2.recogniser.encoder.HUGE_PIXELS", 1000)
+    monkeypatch.setattr(records, "read_image", None)
+    torch.testing.assert_close(pooled_vectors(encoder, photos), whole, atol=1e-4, rtol=1e-3)

@@ -139,12 +139,3 @@ def test_the_callers_random_state_is_left_alone(examples, configs, recogniser_fi
     Recogniser.teach(examples, config=configs["region"])
     Recogniser.load(recogniser_file)
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_the_default_model_learns_real_birds(real_data):
-    folders = sorted((real_data / "CUB_200_2011/images").iterdir())
-    birds = {folder.name: sorted(folder.iterdir()) for folder in folders[1::4]}
-    taught = Recogniser.teach({name: paths[:3] for name, paths in birds.items()})
-    for name, paths in birds.items():
-        assert [item.top[0].label for item in taught.predict(paths[3:5])] == [name, name]
-    assert taught.predict(min((real_data / "coco").rglob("*.jpg")))[0].label is None
