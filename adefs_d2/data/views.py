@@ -81,8 +81,10 @@ class View:
         x0, y0, x1, y1 = self.window
         resolution = image.width / size[1]
         factor = int(resolution / self.scale / 4)
-        is_large = (x1 - x0) * (y1 - y0) * resolution**2 > LARGE_PIXELS
-        return image.reduce(factor) if is_large and factor > 1 else image
+        if factor < 2 or (x1 - x0) * (y1 - y0) * resolution**2 <= LARGE_PIXELS:
+            return image
+        width, height = (math.ceil(side / factor) for side in image.size)
+        return image.resize((width, height), Image.Resampling.BOX)
 
     def _patch(
         self, image: Image.Image | Tensor, size: tuple[int, int]
