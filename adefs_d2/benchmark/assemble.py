@@ -12,6 +12,7 @@ from adefs_d2.sources.records import LabelledImage, Segment, Split
 
 
 def count_regions(images: list[LabelledImage]) -> Counter[int]:
+    """The number of regions of each class id."""
     return Counter(item.class_id for image in images for item in image.segments if item.is_region)
 
 

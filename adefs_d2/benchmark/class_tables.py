@@ -77,6 +77,7 @@ def shipped_column(table: str, column: str, dataset: str, classes: Iterable[Clas
 
 
 def stuff_class_ids(dataset: str, classes: Iterable[ClassInfo]) -> set[int]:
+    """The classes that the shipped table calls stuff. Only ADE20K's layout has any."""
     rows = [row for _, row in read_table(TABLES / "ade_stuff.csv", "name")]
     if dataset == "ade":
         return {int(row["id"]) for row in rows}

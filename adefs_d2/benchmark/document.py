@@ -22,6 +22,8 @@ def make_document(
     tables: UserTables,
     options: BuildOptions,
 ) -> Document:
+    """The content of `annotations.json`, from the scanned images and their classes' splits."""
+
     def described(class_id: int) -> ClassInfo:
         # A partial copy of the 2021 release names only the classes that occur in it.
         return classes.get(class_id) or ClassInfo(class_id, f"#{class_id}")

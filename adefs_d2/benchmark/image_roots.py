@@ -23,12 +23,14 @@ class _Record(msgspec.Struct, omit_defaults=True):
 
 
 def read_image_roots(folder: Path, fingerprint: str) -> list[Path]:
+    """Where to look for the images of the annotations with this fingerprint, in order."""
     record = _read(folder / IMAGE_ROOT_FILE)
     roots = [*record.pending.get(fingerprint, []), *record.image_roots]
     return [(folder / root).resolve() for root in roots]
 
 
 def announce_image_roots(folder: Path, fingerprint: str, roots: list[str]) -> None:
+    """Record the roots of annotations that are about to be written, beside the present ones."""
     record = _Record([])
     with suppress(UserError):  # rebuilding is also how a damaged record is repaired
         record = _read(folder / IMAGE_ROOT_FILE)
@@ -37,6 +39,7 @@ def announce_image_roots(folder: Path, fingerprint: str, roots: list[str]) -> No
 
 
 def write_image_roots(folder: Path, roots: list[str]) -> None:
+    """Replace the record. Relative roots start from `folder`."""
     write_json(folder / IMAGE_ROOT_FILE, msgspec.to_builtins(_Record(roots)))
 
 

@@ -11,6 +11,8 @@ from adefs_d2.sources import Source, SourceOptions
 
 @dataclass(frozen=True)
 class BuildOptions:
+    """One field for each flag; None leaves the choice to the builder."""
+
     split: str | None = None  # "paper" or "counts"; None takes the dataset's usual one
     split_file: Path | None = None
     base_min: int | None = None

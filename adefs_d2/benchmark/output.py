@@ -23,6 +23,8 @@ SCRATCH = ".building"
 
 @dataclass(frozen=True)
 class Workspace:
+    """Where a build writes until its benchmark is whole."""
+
     output: Path
     folder: Path  # the output itself, or what will be renamed to it
 
@@ -54,6 +56,7 @@ class Workspace:
 
 
 def check_output(output: Path, *, overwrite: bool) -> None:
+    """Refuse a folder that holds anything but a benchmark that may be replaced."""
     if (output / ANNOTATIONS_FILE).exists() and (output / IMAGE_ROOT_FILE).exists():
         if not overwrite:
             raise UserError(f"{output} already holds a benchmark. Add --overwrite to replace it.")

@@ -32,6 +32,8 @@ Outcome = bytes | UserError  # a packed LabelledImage, or why there is none
 
 @dataclass
 class Scan:
+    """The images that were read, and those that could not be."""
+
     images: list[LabelledImage] = field(default_factory=list)
     damaged: dict[str, str] = field(default_factory=dict)  # image name to reason
     resumed: int = 0
@@ -102,6 +104,7 @@ def scan_source(
     instances: bool,
     workers: int,
 ) -> Scan:
+    """Read the `count` tasks in `workers` processes, except those that an earlier run finished."""
     scanner, scan = _Scanner(source, workspace.embedded_images, instances), Scan()
     decoder = msgspec.msgpack.Decoder(LabelledImage)
     try:

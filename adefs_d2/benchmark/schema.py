@@ -11,6 +11,8 @@ ANNOTATIONS_FILE = "annotations.json"
 
 
 class Info(Struct):
+    """How the benchmark was built."""
+
     format_version: int
     dataset: str
     split_rule: str
@@ -22,11 +24,15 @@ class Info(Struct):
 
 
 class Named(Struct):
+    """A stuff class or a part."""
+
     id: int
     name: str
 
 
 class Category(Struct, omit_defaults=True):
+    """An object class, with its split and class-level labels."""
+
     id: int
     name: str
     split: Split
@@ -35,16 +41,22 @@ class Category(Struct, omit_defaults=True):
 
 
 class Mask(Struct):
+    """COCO's compressed run lengths; `size` is (height, width)."""
+
     size: tuple[int, int]
     counts: str
 
 
 class Stuff(Struct):
+    """All the pixels of one stuff class in an image."""
+
     category_id: int
     segmentation: Mask
 
 
 class Image(Struct, omit_defaults=True):
+    """An upright image, with the labels that are not regions."""
+
     id: int
     file_name: str
     height: int
@@ -56,6 +68,8 @@ class Image(Struct, omit_defaults=True):
 
 
 class Annotation(Struct, omit_defaults=True):
+    """One region. Its boxes are x, y, width and height in pixels."""
+
     id: int
     image_id: int
     category_id: int
@@ -73,6 +87,8 @@ AnnotationT = TypeVar("AnnotationT")
 
 
 class Document(Struct, Generic[ImageT, AnnotationT]):
+    """The whole file. Readers leave images and annotations undecoded until they need them."""
+
     info: Info
     categories: list[Category]
     stuff_categories: list[Named]

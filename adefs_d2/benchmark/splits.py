@@ -44,6 +44,7 @@ def published_split(
 def split_by_counts(
     counts: Mapping[int, int], base_min: int, novel_min: int, novel_val: int | None, seed: int
 ) -> dict[int, Split]:
+    """Each class's split by its number of regions; a seeded draw divides the novel ones."""
     novel = sorted(key for key, count in counts.items() if novel_min <= count < base_min)
     if novel_val is None:
         novel_val = round(len(novel) * PAPER_VAL_SHARE)
@@ -56,6 +57,7 @@ def split_by_counts(
 
 
 def split_from_file(path: Path, classes: Iterable[ClassInfo]) -> dict[int, Split]:
+    """Each class's split from the `split` column of a user's table."""
     splits: dict[int, Split] = {}
     for class_id, text in read_class_column(path, "split", classes).items():
         known = [split for split in SPLITS if split == re.sub(r"[\s-]+", "_", text.lower())]

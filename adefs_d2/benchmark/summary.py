@@ -15,6 +15,7 @@ from adefs_d2.sources.left_out import LeftOut
 def summarise(
     document: Document[Image, Annotation], scan: Scan, source: Source, output: Path
 ) -> str:
+    """What `adefs build` prints: what it kept, and what it skipped and why."""
     generated = " (generated scenes)" if document.info.dataset == "generated" else ""
     lines = [f"Built {output} from {len(document.images):,} images{generated}.", *source.notes]
     if scan.resumed:
@@ -24,6 +25,7 @@ def summarise(
 
 
 def left_out_lines(scan: Scan, source: Source) -> list[str]:
+    """The files and boxes that reading left out, counted by reason."""
     left_out = LeftOut()
     left_out.merge(source.left_out)
     left_out.add_all(pair for image in scan.images for pair in image.left_out)

@@ -21,6 +21,7 @@ class UserTables:
 
 
 def read_user_tables(options: BuildOptions, classes: list[ClassInfo]) -> UserTables:
+    """The tables that the options name, with their rows matched to these classes."""
     return UserTables(
         split_from_file(options.split_file, classes) if options.split_file else {},
         read_class_column(options.attributes, "attributes", classes) if options.attributes else {},

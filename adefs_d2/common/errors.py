@@ -15,6 +15,7 @@ def some_of(items: Iterable[object], limit: int = 8, separator: str = ", ") -> s
 
 
 def check_format_version(found: object, known: int, path: object) -> None:
+    """Refuse a file without a version, or of a later one than `known`."""
     if not isinstance(found, int) or found < 1:
         raise UserError(f"{path} has no format version, so adefs did not write it.")
     if found > known:

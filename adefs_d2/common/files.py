@@ -100,11 +100,13 @@ def _is_running(process_id: int) -> bool:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Replace the file atomically."""
     with atomic_write(path) as stream:
         stream.write(content)
 
 
 def write_json(path: Path, value: object) -> None:
+    """Replace the file atomically with indented JSON."""
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
@@ -116,6 +118,7 @@ def remove_partial_writes(folder: Path) -> None:
 
 
 def read_json(path: Path) -> Any:
+    """The file's value. A fault raises `UserError`, which names the file."""
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
@@ -125,6 +128,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_text(path: Path) -> str:
+    """UTF-8, with or without a byte order mark. A fault raises `UserError`."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -195,6 +199,7 @@ def cache_folder() -> Path:
 
 
 def sha256(content: bytes) -> str:
+    """The checksum in hexadecimal."""
     return hashlib.sha256(content).hexdigest()
 
 

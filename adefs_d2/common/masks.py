@@ -39,15 +39,18 @@ def decode_counts(text: str) -> np.ndarray:
 
 
 def decode_edges(text: str) -> np.ndarray:
+    """The positions at which a compressed mask turns on and off."""
     return np.cumsum(decode_counts(text))
 
 
 def union(texts: Sequence[str], height: int, width: int) -> str:
+    """The compressed mask of the pixels in any of these."""
     masks = [{"counts": text, "size": [height, width]} for text in texts]
     return coco_mask.merge(masks)["counts"].decode()
 
 
 def box_mask(box: Sequence[int], height: int, width: int) -> str:
+    """The compressed mask of a box: x, y, width, height."""
     x, y, box_width, box_height = box
     starts = np.arange(x, x + box_width) * height + y
     return encode_runs(starts, starts + box_height, height, width)
@@ -60,7 +63,7 @@ def sample_mask(
     return np.searchsorted(edges, columns * height + rows[:, None], side="right") % 2 == 1
 
 
-class Painting(NamedTuple):
+class RunLengthMap(NamedTuple):
     """A label map as runs down its columns. None crosses from one column to the next."""
 
     shape: tuple[int, int]
@@ -77,7 +80,7 @@ class Painting(NamedTuple):
 
 def paint_masks(
     layers: Sequence[tuple[str, int]], height: int, rows: np.ndarray, columns: np.ndarray
-) -> Painting:
+) -> RunLengthMap:
     """A label map at the given pixels: 0, then each (mask, label) over the earlier ones.
 
     `rows` must not decrease.
@@ -99,7 +102,9 @@ def paint_masks(
     counts = np.diff(first_runs)[column_order]
     runs = _ranges(first_runs[column_order], counts)
     shifts = (np.arange(len(columns)) - column_order) * len(rows)
-    return Painting((len(rows), len(columns)), cuts[runs] + np.repeat(shifts, counts), labels[runs])
+    return RunLengthMap(
+        (len(rows), len(columns)), cuts[runs] + np.repeat(shifts, counts), labels[runs]
+    )
 
 
 def _ranges(begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ loaded_plugins: list[Path] = []
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
+    """Run each file once, so that it registers what it defines."""
     for path in map(Path.resolve, paths):
         if path in loaded_plugins:
             continue

@@ -6,11 +6,13 @@ import numpy as np
 
 
 def derive_seed(*keys: int | str) -> int:
+    """A 63-bit seed that depends on these keys alone."""
     digest = hashlib.blake2b("\0".join(map(str, keys)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
 
 def generator(*keys: int | str) -> np.random.Generator:
+    """The random stream that these keys name."""
     return np.random.default_rng(derive_seed(*keys))
 
 

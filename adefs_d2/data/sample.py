@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from adefs_d2.common.masks import Painting, box_mask, decode_edges, paint_masks, sample_mask
+from adefs_d2.common.masks import RunLengthMap, box_mask, decode_edges, paint_masks, sample_mask
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.views import View
 
@@ -42,7 +42,7 @@ class Sample:
         inside = sample_mask(edges, self.record["height"], rows, columns)
         return inside.reshape(side, 2, side, 2).mean(axis=(1, 3), dtype=np.float32)
 
-    def label_map(self, layers: Sequence[tuple[Record, int]]) -> Painting:
+    def label_map(self, layers: Sequence[tuple[Record, int]]) -> RunLengthMap:
         """Labels at the view's size: 0, then each (object, label) over the earlier ones."""
         height, width = self.record["height"], self.record["width"]
 

@@ -32,6 +32,7 @@ def image_paths(scenes: Sequence[str]) -> list[PurePosixPath]:
 
 
 def write_picture(path: Path, picture: Picture) -> None:
+    """The JPEG, with its label maps and list of objects beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(picture.pixels).save(path, quality=95, subsampling=0)
     _write_labels(path.with_name(f"{path.stem}_seg.png"), picture.objects)
@@ -52,6 +53,7 @@ def _write_labels(path: Path, labels: Labels) -> None:
 
 
 def write_index(folder: Path, paths: Sequence[PurePosixPath], counts: Counter[str]) -> None:
+    """`index_ade20k.mat`, with the fields that the builder reads."""
     used = {class_id: name for name, class_id in CLASS_IDS.items()}
     names = [used.get(class_id, f"unused {class_id}") for class_id in range(1, max(used) + 1)]
     hypernyms = {toy.name: toy.hypernyms for toy in TOYS}
@@ -80,6 +82,7 @@ def _cells(values: Sequence[object]) -> np.ndarray:
 
 
 def write_attributes(folder: Path) -> None:
+    """The toys' true attributes, as a table for `adefs build`."""
     with (folder / "attributes.csv").open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["name", "attributes"])

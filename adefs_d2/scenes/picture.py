@@ -27,6 +27,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class Picture:
+    """A drawn scene with its label maps."""
+
     pixels: np.ndarray
     objects: Labels
     parts: Labels
@@ -35,6 +37,7 @@ class Picture:
 def draw_picture(
     scene: str, toys: Sequence[Toy], size: tuple[int, int], rng: np.random.Generator
 ) -> Picture:
+    """The toys in a scene of `size` (height, width)."""
     objects, parts = Labels(np.zeros(size, np.uint8)), Labels(np.zeros(size, np.uint8))
     canvas = _draw_stuff(scene, objects, rng)
     for toy, (top, left, side) in zip(toys, _place_tiles(len(toys), size, rng), strict=True):

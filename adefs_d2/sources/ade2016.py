@@ -20,6 +20,8 @@ MAX_PART_PIECES = 100_000  # more is noise, and each piece costs a step in Pytho
 
 @register_source
 class Ade2016(Source):
+    """Label PNGs, with `index_ade20k.mat` for names, scenes and WordNet chains."""
+
     def __init__(self, root: Path, given: Path, options: SourceOptions) -> None:
         super().__init__(root, given, options)
         index = read_variable(root / INDEX, "index", skip_large_fields=True)

@@ -23,6 +23,8 @@ SUBSETS = ("training", "validation")
 
 @register_source
 class Ade2021(Source):
+    """Label PNGs, with a JSON file for each image."""
+
     dataset = "ade"
 
     @classmethod

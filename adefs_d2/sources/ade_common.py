@@ -43,10 +43,12 @@ def as_list(value: Any) -> list[Any]:
 
 
 def scene_name(scene: Any) -> str:
+    """The most specific of an image's scene names."""
     return " ".join(str(name).replace("_", " ") for name in as_list(scene)[-1:])
 
 
 def classes_of(objects: Iterable[Mapping[str, Any]]) -> list[ClassInfo]:
+    """The classes that an image's objects name, with their WordNet chains."""
     classes = {}
     for item in objects:
         chain = [str(concept) for concept in as_list(item.get("hypernym"))[::-1] if concept]

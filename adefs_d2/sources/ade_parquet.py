@@ -18,6 +18,8 @@ COLUMNS = ["image", "segmentations", "filename", "scene", "objects"]
 
 @register_source
 class AdeParquet(Source):
+    """The Hugging Face copy, whose rows hold the images too."""
+
     dataset = "ade"
     found_from_inside = False
 

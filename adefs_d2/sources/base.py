@@ -101,6 +101,7 @@ S = TypeVar("S", bound=type[Source])
 
 
 def is_plugin(source: type[Source]) -> bool:
+    """Whether the reader comes from a user's file."""
     return not source.__module__.startswith("adefs_d2.")
 
 

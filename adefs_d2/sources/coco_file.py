@@ -20,6 +20,8 @@ def plain_id(value: Any) -> Any:
 
 
 class CocoImage(Struct):
+    """An entry of `images`, as tools really write it."""
+
     id: Int64 | str
     file_name: str | None = None
     coco_url: str | None = None
@@ -34,12 +36,16 @@ class CocoImage(Struct):
 
 
 class CocoCategory(Struct):
+    """An entry of `categories`."""
+
     id: Int64 | str
     name: str | int
     synset: str | None = None
 
 
 class CocoAnnotation(Struct):
+    """An entry of `annotations`, as tools really write it."""
+
     category_id: Any = None
     id: Any = None
     bbox: list[float] | None = None
@@ -74,6 +80,8 @@ class CocoAnnotation(Struct):
 
 
 class CocoFile(Struct):
+    """The parts of a COCO or LVIS file that we read."""
+
     images: list[CocoImage]
     annotations: list[Any] | None = None  # checked one by one, so that a bad one costs only itself
     categories: list[CocoCategory] | None = None

@@ -15,6 +15,8 @@ SPLIT_BY_INDEX: tuple[Split, ...] = ("base", "novel_val", "base", "novel_test")
 
 @register_source
 class Cub(WholeImageSource):
+    """CUB-200-2011: each image is one bird."""
+
     dataset = "cub"
 
     def __init__(self, root: Path, given: Path, options: SourceOptions) -> None:

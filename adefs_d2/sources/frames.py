@@ -15,6 +15,7 @@ def overshoots(box: Sequence[float], size: Size) -> bool:
 
 
 def stored_size(upright: Size, turn: int) -> Size:
+    """The size of the pixels before the EXIF orientation `turn` makes them upright."""
     return upright[::-1] if TURNS[turn][0] else upright
 
 

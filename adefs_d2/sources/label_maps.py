@@ -37,6 +37,7 @@ def cut_label_map(image: LabelledImage, labels: LabelRuns, instances: bool) -> l
 
 
 def check_region_count(count: int, image: LabelledImage) -> None:
+    """Refuse an image with more regions than the limit."""
     if count > MAX_REGIONS_PER_IMAGE:
         raise UserError(
             f"{image.file_name} has {count:,} regions; the limit is {MAX_REGIONS_PER_IMAGE:,}."

@@ -14,6 +14,7 @@ from adefs_d2.sources.records import LabelledImage
 
 
 def images_below(folder: Path, options: SourceOptions) -> Iterator[Path]:
+    """The image files in the folder and its subfolders, less our own outputs."""
     real = folder.resolve()
     for path in filter(is_image_name, walk_files(folder)):
         if not (options.exclude and options.excludes(real / path.relative_to(folder))):

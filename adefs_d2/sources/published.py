@@ -13,6 +13,8 @@ MAX_BYTES = 1 << 20  # the largest of the files has a few thousand
 
 @dataclass(frozen=True)
 class PublishedFile:
+    """A list of a paper's authors, which we may not ship, known by its checksum."""
+
     folder_url: str
     name: str
     checksum: str

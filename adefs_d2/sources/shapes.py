@@ -97,11 +97,13 @@ def number(text: str | None) -> float:
 
 
 def bounding_box(points: Sequence[float]) -> ExactBox:
+    """The box around a flat list of x and y."""
     xs, ys = points[0::2], points[1::2]
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
 
 
 def box_of_corners(left: float, top: float, right: float, bottom: float) -> ExactBox:
+    """As x, y, width and height."""
     return left, top, right - left, bottom - top
 
 
@@ -112,6 +114,7 @@ def corners(box: Sequence[float]) -> list[float]:
 
 
 def ellipse(x: float, y: float, x_radius: float, y_radius: float) -> list[float]:
+    """As a polygon: a flat list of x and y."""
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
     points = np.stack([x + x_radius * np.cos(angles), y + y_radius * np.sin(angles)], axis=1)
     return points.round(6).ravel().tolist()
@@ -132,6 +135,7 @@ def rotated_box(box: Sequence[float], degrees: float) -> Sequence[float]:
 
 
 def looks_like_fractions(box: Sequence[float]) -> bool:
+    """Whether the box seems to be in shares of the image, not in pixels."""
     return max(map(abs, box)) <= 1.001 and any(value % 1 for value in box)
 
 

@@ -16,6 +16,7 @@ _TEACHING_ORDER = ("train", "", "valid", "test")
 
 
 def is_split_name(name: str) -> bool:
+    """Whether a folder's name is such as `train`, `valid` or `test2017`."""
     return name.lower().rstrip("0123456789") in _SPLITS
 
 

@@ -30,6 +30,8 @@ SPLIT_FILES: dict[Split, PublishedFile] = {
 
 @register_source
 class Sun(WholeImageSource):
+    """SUN Attributes: each image is one scene."""
+
     dataset = "sun"
 
     def __init__(self, root: Path, given: Path, options: SourceOptions) -> None:

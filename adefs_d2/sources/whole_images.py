@@ -11,6 +11,8 @@ from adefs_d2.sources.shapes import clip_box
 
 
 class WholeImageSource(Source):
+    """A dataset in which each image is one region."""
+
     whole_images = True
 
     def list_images(

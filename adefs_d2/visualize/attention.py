@@ -134,6 +134,7 @@ def draw_episode(
 
 
 def describe(cfg: CfgNode) -> str:
+    """The model's name in the papers, such as `ProtoNet + AGAM`."""
     head = {"prototypical": "ProtoNet", "matching": "MatchingNet", "relation": "RelationNet"}
     name, agam = head[cfg.EPISODES.HEAD], cfg.MODEL.AGAM
     if not agam.ENABLED:

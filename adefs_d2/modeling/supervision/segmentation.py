@@ -11,7 +11,7 @@ import numpy as np
 from detectron2.structures import ImageList
 from torch import Tensor, nn
 
-from adefs_d2.common.masks import Painting
+from adefs_d2.common.masks import RunLengthMap
 from adefs_d2.data.mapper import Targets
 from adefs_d2.data.sample import Sample
 from adefs_d2.modeling.features import Features
@@ -22,15 +22,15 @@ IGNORED = 0
 FULLEST_FIRST = ("object_background", "fcn", "stuff")
 
 
-def count_labels_per_cell(painting: Painting, stride: int) -> tuple[np.ndarray, ...]:
+def count_labels_per_cell(label_runs: RunLengthMap, stride: int) -> tuple[np.ndarray, ...]:
     """Row, column, label and pixel count for each label present in a cell, but `IGNORED`."""
-    (height, width), counted = painting.shape, painting.labels != IGNORED
-    x, top = np.divmod(painting.starts[counted], height)
-    present, labels = np.unique(painting.labels[counted], return_inverse=True)
+    (height, width), counted = label_runs.shape, label_runs.labels != IGNORED
+    x, top = np.divmod(label_runs.starts[counted], height)
+    present, labels = np.unique(label_runs.labels[counted], return_inverse=True)
     # A run adds `stride` pixels to each cell from its top on, and takes them back from its
     # bottom on. Record those changes, shared between the two cells that each end falls across.
     shape = len(present), -(-width // stride), height // stride + 2
-    cell, offset = np.divmod(np.stack([top, top + painting.lengths[counted]]), stride)
+    cell, offset = np.divmod(np.stack([top, top + label_runs.lengths[counted]]), stride)
     keys, signs = (labels * shape[1] + x // stride) * shape[2] + cell, np.array([[1], [-1]])
     changes = np.stack([signs * (stride - offset), signs * offset])
     counts = np.bincount(np.stack([keys, keys + 1]).ravel(), changes.ravel()).cumsum()
@@ -66,7 +66,7 @@ class Segmentation(Supervision):
         names += [labels.stuff_names.get(key, f"stuff {key}") for key in stuff_ids]
         self.names = {self.field: names + ["background"] * objects}
 
-    def label_map(self, sample: Sample) -> Painting:
+    def label_map(self, sample: Sample) -> RunLengthMap:
         """Each pixel's channel plus one, the next number if outside the SHARE, or `IGNORED`."""
         count = len(self.weights)
         withheld, ignored = count + 1, count + 2
@@ -87,8 +87,8 @@ class Segmentation(Supervision):
             layers += [(item, ignored) for item in sample.ignored]
         unpainted = count if self.object_count else IGNORED
         meaning = np.array([unpainted, *range(1, withheld + 1), IGNORED], np.uint16)
-        painting = sample.label_map(layers)
-        return painting._replace(labels=meaning[painting.labels])
+        label_runs = sample.label_map(layers)
+        return label_runs._replace(labels=meaning[label_runs.labels])
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         row, column, label, count = count_labels_per_cell(self.label_map(sample), self.stride)

@@ -4,6 +4,8 @@ from adefs_d2.modeling.supervision.base import Setup, Supervision
 
 
 class SelfSupervised(Supervision):
+    """`side` is that of its own images, in pixels."""
+
     level = "image"
 
     def __init__(self, setup: Setup, share_of_short_side: float) -> None:

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools.mask import decode
 from torch.nn import functional as F
 
-from adefs_d2.common.masks import Painting
+from adefs_d2.common.masks import RunLengthMap
 from adefs_d2.evaluation.evaluators import SourceEvaluator
 from adefs_d2.modeling.supervision.segmentation import count_labels_per_cell
 
@@ -29,8 +29,8 @@ def test_counts_equal_a_count_of_pixels(label_map, stride):
         (y // stride, x // stride, label) for (y, x), label in np.ndenumerate(label_map) if label
     )
     begins = np.diff(label_map.astype(int), axis=0, prepend=-1).T != 0
-    painting = Painting(label_map.shape, np.flatnonzero(begins), label_map.T[begins])
-    *keys, counts = count_labels_per_cell(painting, stride)
+    label_runs = RunLengthMap(label_map.shape, np.flatnonzero(begins), label_map.T[begins])
+    *keys, counts = count_labels_per_cell(label_runs, stride)
     assert dict(zip(zip(*keys, strict=True), counts, strict=True)) == naive
 
 
