@@ -3,5 +3,4 @@ _BASE_: baseline_R18.yaml
 SUPERVISION:
   SOURCES: [parts]
   CURRICULUM: True
-  PARTS: {NONE_IS_NEGATIVE: True}  # as in the authors' code
 OUTPUT_DIR: output/parts_R18

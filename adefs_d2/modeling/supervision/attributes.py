@@ -15,7 +15,8 @@ class Attributes(MultiLabel):
         labels = setup.labels
         available = any(labels.class_attributes) or labels.has_image_attributes
         self.require(available, "attributes for the base classes (adefs build --attributes CSV)")
-        super().__init__(setup, labels.attribute_names)
+        graded = any(0 < value < 1 for row in labels.class_attributes for value in row)
+        super().__init__(setup, labels.attribute_names, graded=graded)
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         return self.sampled(*sample.attributes(self.linear.out_features), sample)

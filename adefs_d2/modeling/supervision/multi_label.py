@@ -1,5 +1,6 @@
 """The loss that attributes and parts share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -27,11 +28,15 @@ class MultiLabel(Supervision):
     metric = "average_precision"
     authors_vocabulary_size: ClassVar[int] = 159
 
-    def __init__(self, setup: Setup, vocabulary: list[str]) -> None:
+    def __init__(self, setup: Setup, vocabulary: list[str], *, graded: bool = False) -> None:
         super().__init__(setup)
         self.linear = nn.Linear(setup.feature_size, len(vocabulary))
         self.field = f"pred_{self.name}"
         self.names = {self.field: vocabulary}
+        # Counting a share of the negatives divides the learned odds by it. Graded labels are
+        # seldom exactly 0, so nearly all of them count.
+        share = self.settings.NEGATIVE_SHARE
+        self.logit_offset = math.log(share) if share and not graded else 0.0
 
     def sampled(self, present: np.ndarray, known: np.ndarray, sample: Sample) -> dict[str, Any]:
         """Targets from (R, labels) values and which regions have them."""
@@ -48,7 +53,7 @@ class MultiLabel(Supervision):
         return (losses * targets["counted"]).sum(dim=1) / self.authors_vocabulary_size
 
     def predict(self, features: Features) -> dict[str, Any]:
-        return {self.field: self(features, {}).float().sigmoid()}
+        return {self.field: (self(features, {}).float() + self.logit_offset).sigmoid()}
 
     def measure(self, outputs: Sequence[Output], targets: Targets) -> Tensor:
         """The average precision of each region's ranking of the labels."""

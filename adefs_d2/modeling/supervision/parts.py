@@ -9,7 +9,7 @@ from adefs_d2.modeling.supervision.base import Setup, register_supervision
 from adefs_d2.modeling.supervision.multi_label import MultiLabel
 
 
-@register_supervision("parts", weight=25, negative_share=0.05, none_is_negative=False)
+@register_supervision("parts", weight=25, negative_share=0.05, none_is_negative=True)
 class Parts(MultiLabel):
     """A class has the parts that were drawn on any of its base-train regions."""
 
@@ -25,6 +25,6 @@ class Parts(MultiLabel):
 
     def targets(self, sample: Sample) -> dict[str, Any]:
         present = self.table[sample.classes]
-        # A class with no recorded part may only never have had its parts drawn.
+        # A region with no part has no average precision, so it is left out of validation.
         known = present.any(axis=1) | (self.training and self.settings.NONE_IS_NEGATIVE)
         return self.sampled(present, known, sample)

@@ -62,15 +62,30 @@ def test_parts_are_the_set_that_the_class_has(source, label_space):
     head = source("parts", labels=replace(label_space, class_parts=[[70, 90], [], [80, 90]]))
     targets = head.targets(sample(classes=np.array([2, 0, 1])))
     assert targets["present"].tolist() == [[0, 1, 1], [1, 0, 1], [0, 0, 0]]
-    assert targets["weight"].tolist() == [True, True, False]
+    assert targets["weight"].tolist() == [True, True, True]
 
 
-def test_a_class_without_parts_can_be_all_negatives_in_training(source, label_space):
-    labels = replace(label_space, class_parts=[[70], []])
-    head = source("parts", "SUPERVISION.PARTS.NONE_IS_NEGATIVE", True, labels=labels)
-    regions = sample(classes=np.array([0, 1]))
-    assert head.targets(regions)["weight"].tolist() == [True, True]
-    assert head.eval().targets(regions)["weight"].tolist() == [True, False]  # it has no precision
+def test_a_class_without_parts_is_not_validated_and_need_not_train(source, label_space):
+    labels, regions = replace(label_space, class_parts=[[70], []]), sample(classes=np.array([0, 1]))
+    lenient = source("parts", "SUPERVISION.PARTS.NONE_IS_NEGATIVE", False, labels=labels)
+    for head in (lenient, source("parts", labels=labels).eval()):
+        assert head.targets(regions)["weight"].tolist() == [True, False]
+
+
+@pytest.mark.parametrize("rows", [[[1.0]] + [[0.0]] * 9, [[0.1]]], ids=["binary", "graded"])
+def test_a_label_that_holds_a_tenth_of_the_time_is_predicted_so(source, label_space, rows):
+    head = source(
+        "attributes", labels=replace(label_space, attribute_names=["a"], class_attributes=rows)
+    )
+    targets = head.targets(sample(regions=[{"attributes": row} for row in rows * 2000]))
+    targets = {key: torch.as_tensor(value) for key, value in targets.items()}
+    blank = Features(None, 8, None, None, torch.zeros(1, head.linear.in_features))
+    optimiser = torch.optim.Adam([head.linear.bias], lr=0.1)
+    for _ in range(150):
+        optimiser.zero_grad()
+        head.loss(head(blank, {}).expand_as(targets["present"]), targets).sum().backward()
+        optimiser.step()
+    assert head.predict(blank)["pred_attributes"].item() == pytest.approx(0.1, abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["hierarchy", "hierarchy_embedding"])
