@@ -173,6 +173,5 @@ def run_gpu(scratch: Path) -> None:
         busy.append((time.perf_counter() - started, started - ended))
         ended = time.perf_counter()
     stepping, waiting = np.sum(busy[30:], axis=0)  # the first half compiles
-    print(
-        f"  => the loader keeps the GPU {100 * stepping / (stepping + waiting):.0f}% busy (target: 90%)"
-    )
+    share = stepping / (stepping + waiting)
+    print(f"  => the loader keeps the GPU {share:.0%} busy (target: 90%)")

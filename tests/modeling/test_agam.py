@@ -311,7 +311,7 @@ def test_am3_mixes_each_prototype_with_its_class_s_attributes(inputs):
 
 
 def test_am3_refuses_agam_and_a_benchmark_without_attributes():
-    with pytest.raises(UserError, match="AGAM.ENABLED False"):
+    with pytest.raises(UserError, match=r"AGAM.ENABLED False"):
         make_heads(AM3 | {"MODEL.AGAM.ENABLED": True})
     with pytest.raises(UserError, match="--attributes"):
         make_heads(AM3, attributes=0)
