@@ -148,17 +148,36 @@ def trial(data, elsewhere, unrelated, ways, kind, rng):
         chances, familiarity = head(
             asked.tensors["pooled"][which], asked.tensors["summaries"][which]
         )
-        return chances.numpy(), familiarity.numpy() < UNKNOWN_BELOW
+        return chances.numpy(), familiarity.numpy()
 
     asked = (data.originals < 0) & ~np.isin(data.photos, data.photos[rows])
-    (chances, is_unknown), truth = ask(data, asked), data.classes[asked]
+    (chances, familiarity), truth = ask(data, asked), data.classes[asked]
     known = np.isin(truth, taught[1:] if "others" in kind else taught)
     return {
-        "Top-1": (taught[chances.argmax(axis=1)] == truth)[known],
-        "Mean probability": chances.max(axis=1)[known],
-        "Known lost": is_unknown[known],
-        "Its other classes rejected": is_unknown[~np.isin(truth, taught)],
-        "Another dataset rejected": ask(elsewhere, elsewhere.originals < 0)[1],
+        "right": (taught[chances.argmax(axis=1)] == truth)[known],
+        "probability": chances.max(axis=1)[known],
+        "known": familiarity[known],
+        "strangers": familiarity[~np.isin(truth, taught)],
+        "elsewhere": ask(elsewhere, elsewhere.originals < 0)[1],
+    }
+
+
+def figures(runs):
+    """In percent, as means over the trials that have such objects."""
+
+    def mean(key, below=None):
+        values = [run[key] if below is None else run[key] < below for run in runs if len(run[key])]
+        return f"{100 * np.mean([row.mean() for row in values]):.1f}" if values else "-"
+
+    known = np.concatenate([run["known"] for run in runs])
+    return {
+        "Known objects a trial": f"{len(known) / len(runs):.0f}",
+        "Top-1": mean("right"),
+        "Mean probability": mean("probability"),
+        "Known lost": mean("known", UNKNOWN_BELOW),
+        "Its other classes rejected": mean("strangers", UNKNOWN_BELOW),
+        "The same at 8% lost": mean("strangers", np.quantile(known, 0.08)),
+        "Another dataset rejected": mean("elsewhere", UNKNOWN_BELOW),
     }
 
 
@@ -184,10 +203,8 @@ def main():
                 runs = [
                     trial(data, elsewhere, unrelated, ways, kind, rng) for _ in range(args.trials)
                 ]
-                means = [[run[key].mean() for run in runs if len(run[key])] for key in runs[0]]
-                cells = [f"{100 * np.mean(values):.1f}" if values else "-" for values in means]
-                lines.append([name, str(ways), kind, *cells])
-    for cells in [["Data", "Classes", "Examples", *runs[0]], *lines]:
+                lines.append([name, str(ways), kind, *figures(runs).values()])
+    for cells in [["Data", "Classes", "Examples", *figures(runs)], *lines]:
         print("|", " | ".join(cells), "|")
 
 
