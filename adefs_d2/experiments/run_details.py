@@ -67,7 +67,8 @@ def _differences(runs: Sequence[Run], reference: Sequence[Run]) -> list[str]:
     found = [
         f"{key}: {shown(theirs, key)} → {shown(ours, key)}"
         for key in sorted(ours | theirs)
-        if ours.get(key) != theirs.get(key)
+        # The settings of a source that is off add nothing to the list of sources.
+        if ours.get(key) != theirs.get(key) and (key in ours or not key.startswith("SUPERVISION."))
     ]
     is_same_model = runs[0].weights_sha256 == reference[0].weights_sha256
     return found or ["nothing" if is_same_model else "only the weights"]

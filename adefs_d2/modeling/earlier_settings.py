@@ -15,15 +15,15 @@ logger = logging.getLogger(__name__)
 # By key: the value then, which is also what a file without the key means, and the value now.
 MODEL_CHANGES = {
     "INPUT.REGION.SHAPE": ("inner_square", "box"),
-    "SUPERVISION.SCENE.GRID": (1, 3),
     "SUPERVISION.STUFF.MAX_STUFF_CLASSES": (35, 1000),
     "SUPERVISION.OBJECT_BACKGROUND.MAX_STUFF_CLASSES": (35, 1000),
 }
 TRAINING_CHANGES = {
-    "SOLVER.LATER_EPOCHS_SHARE": (1.0, 0.6666),
+    "SOLVER.LATER_EPOCHS_SHARE": (1.0, 2 / 3),
     "SUPERVISION.PARTS.NONE_IS_NEGATIVE": (False, True),
     "SUPERVISION.ROTATION.WEIGHT": (10.0, 1.2),
     "SUPERVISION.PATCH_LOCATION.WEIGHT": (1.0, 0.12),
+    "SUPERVISION.HIERARCHY_EMBEDDING.WEIGHT": (1.0, 0.25),
     "SUPERVISION.STUFF.WEIGHT": (0.5, 0.1),
 }
 

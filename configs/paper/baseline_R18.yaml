@@ -6,7 +6,7 @@ MODEL:
   RESNETS:
     DEPTH: 18
 SOLVER:
-  LATER_EPOCHS_SHARE: 0.6666  # the authors' later stages have 4 epochs, not 6
+  LATER_EPOCHS_SHARE: 0.6666666666666666  # the authors' later stages have 4 epochs, not 6
 TEST:
   EVAL_PERIOD: 2500
 OUTPUT_DIR: output/baseline_R18

@@ -3,5 +3,4 @@ _BASE_: baseline_R18.yaml
 SUPERVISION:
   SOURCES: [scene]
   CURRICULUM: True
-  SCENE: {GRID: 3}  # as in the authors' code
 OUTPUT_DIR: output/scene_R18

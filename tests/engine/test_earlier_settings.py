@@ -36,7 +36,7 @@ def test_trunks_start_as_the_authors_do(config, fan, mean):
 
 
 def test_each_listed_change_is_in_a_shipped_config():
-    names = ["scene", "stuff", "object_background", "parts"]
+    names = ["stuff", "object_background"]
     configs = [load_config(SHIPPED / f"paper/{name}_R18.yaml", CPU) for name in names]
     shipped = [flatten(cfg) for cfg in [*configs, load_config(AGAM, CPU)]]
     for key, (_, now) in (MODEL_CHANGES | TRAINING_CHANGES).items():
@@ -44,20 +44,18 @@ def test_each_listed_change_is_in_a_shipped_config():
 
 
 def test_an_older_checkpoint_keeps_its_heads_and_its_crop(tiny_config):
-    sources = ["SUPERVISION.SOURCES", ["scene"], "SOLVER.MAX_ITER", 1]
+    sources = ["SUPERVISION.SOURCES", ["stuff"], "SOLVER.MAX_ITER", 1]
     train(cfg := tiny_config(*sources, "INPUT.REGION.SHAPE", "inner_square"))
-    content = torch.load(path := Path(cfg.OUTPUT_DIR) / "model_final.pth")
-    del content["settings"]["SUPERVISION.SCENE.GRID"]
-    torch.save(content, path)
-    today = {"SUPERVISION.SCENE.GRID": 3, "INPUT.REGION.SHAPE": "box", "MODEL.WEIGHTS": str(path)}
+    today = {"SUPERVISION.STUFF.MAX_STUFF_CLASSES": 1000, "INPUT.REGION.SHAPE": "box"}
+    today["MODEL.WEIGHTS"] = f"{cfg.OUTPUT_DIR}/model_final.pth"
     for model in (load_model(with_settings(cfg, today))[1], build_model(with_settings(cfg, today))):
-        assert model.sources["scene"].linear.in_features == model.backbone.channels
+        assert model.sources["stuff"].settings.MAX_STUFF_CLASSES == 35
         assert model.test_mapper.framing.window_shape == "inner_square"
 
 
 def test_later_stages_are_shorter_except_in_an_older_run(tiny_config):
     settings = ["SUPERVISION.SOURCES", ["rotation"], "SUPERVISION.CURRICULUM", True]
-    settings += ["SOLVER.MAX_ITER", 0, "SOLVER.EPOCHS", 0.12, "SOLVER.LATER_EPOCHS_SHARE", 0.6666]
+    settings += ["SOLVER.MAX_ITER", 0, "SOLVER.EPOCHS", 0.12, "SOLVER.LATER_EPOCHS_SHARE", 2 / 3]
     train(cfg := tiny_config(*settings))
     folder = Path(cfg.OUTPUT_DIR)
     final = folder / "model_final.pth"

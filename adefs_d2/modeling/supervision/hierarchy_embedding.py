@@ -10,7 +10,8 @@ from adefs_d2.modeling.supervision.base import Setup, register_supervision
 from adefs_d2.modeling.supervision.hierarchy import ConceptLevels
 
 
-@register_supervision("hierarchy_embedding", weight=1, width=512)
+# The authors give no weight. With this one, the four levels together weigh as the classifier does.
+@register_supervision("hierarchy_embedding", weight=0.25, width=512)
 class HierarchyEmbedding(ConceptLevels):
     """Beside the source "hierarchy", its output is `pred_hierarchy_embedding`."""
 

@@ -49,7 +49,7 @@ def test_supervised_sources_learn_and_the_trunk_transfers(learn, benchmark):
         *["INPUT.MIN_SIZE_TRAIN", [96], "INPUT.MIN_SIZE_TEST", 96, "SOLVER.IMS_PER_BATCH", 8],
         *["MODEL.RESNETS.STEM_OUT_CHANNELS", 16, "SOLVER.BASE_LR", 0.03],
         *["SUPERVISION.HIERARCHY_EMBEDDING.WIDTH", 64, "SUPERVISION.MASK.WIDTH", 16],
-        *["SUPERVISION.MASK.WEIGHT", 8.0],
+        *["SUPERVISION.MASK.WEIGHT", 8.0, "SUPERVISION.HIERARCHY_EMBEDDING.WEIGHT", 1.0],
         *["FEWSHOT.SHOTS", [5], "FEWSHOT.TRIALS", 10, "FEWSHOT.TUNE", False],
     )
     before, after = (validate(*model, benchmark) for model in models)
