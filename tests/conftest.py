@@ -1,4 +1,5 @@
 import os
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -126,3 +127,27 @@ def start_adefs():
         )
 
     return start
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    """The folder of a SigLIP with random weights, for 32-pixel windows, that reads letters."""
+    import tokenizers
+    import torch
+    from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
+
+    folder = tmp_path_factory.mktemp("siglip")
+    vocabulary = {token: n for n, token in enumerate(["<pad>", "?", *string.ascii_lowercase])}
+    letters = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], unk_token="?"))
+    PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="<pad>").save_pretrained(folder)
+    sizes = {"hidden_size": 24, "intermediate_size": 32}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {"vocab_size": 28, "max_position_embeddings": 16, "bos_token_id": 0, "eos_token_id": 0}
+    image = {"image_size": 32, "patch_size": 8}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = SiglipModel(SiglipConfig(text_config=sizes | text, vision_config=sizes | image))
+        attention = model.vision_model.head.attention
+        torch.nn.init.normal_(attention.in_proj_bias, std=0.1)  # zeros would hide mistakes
+    model.save_pretrained(folder)
+    return str(folder)

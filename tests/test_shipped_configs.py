@@ -47,7 +47,7 @@ def small_benchmark(make_small_benchmark):
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_config_trains_and_evaluates(name, small_benchmark, tmp_path):
+def test_config_trains_and_evaluates(name, small_benchmark, tmp_path, request):
     shipped = load_config(SHIPPED / name)
     settings = settings_of(shipped) | SMALL
     settings |= {"DATASETS.ROOT": str(small_benchmark), "OUTPUT_DIR": str(tmp_path)}
@@ -57,6 +57,8 @@ def test_config_trains_and_evaluates(name, small_benchmark, tmp_path):
         settings |= {"MODEL.RESNETS.RES2_OUT_CHANNELS": 8, "MODEL.RESNETS.WIDTH_PER_GROUP": 2}
     if timm_name := shipped.MODEL.TIMM.NAME:
         settings["MODEL.TIMM.NAME"] = "test_vit" if "vit" in timm_name else "test_resnet"
+    if shipped.MODEL.ENCODERS:
+        settings["MODEL.ENCODERS"] = [request.getfixturevalue("tiny_siglip")]
     if name in NOTHING_TO_TRAIN:
         weights = {"FEWSHOT.ALLOW_UNTRAINED": True}  # the stand-in trunk is not pretrained
     else:

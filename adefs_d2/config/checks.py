@@ -7,10 +7,12 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, ROI_HEADS_REGISTRY
 
-from adefs_d2.common.errors import UserError
+from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.config.files import flatten
 from adefs_d2.fewshot.classifiers import CLASSIFIERS
 from adefs_d2.modeling.agam import ALIGNMENT_LOSSES, ATTENTIONS
+from adefs_d2.modeling.am3 import AM3ROIHeads
+from adefs_d2.modeling.encoders.siglip import SIGLIP_2, is_siglip
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
 from adefs_d2.modeling.meta_arch import PRECISIONS
 from adefs_d2.modeling.metric_heads import METRIC_HEADS
@@ -113,6 +115,7 @@ def _check_combinations(cfg: CfgNode) -> None:
     has_device = model.DEVICE == "cpu" or (
         device == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))
     )
+    with_names = [name for name in cfg.FEWSHOT.CLASSIFIERS if CLASSIFIERS[name].uses_names]
     rules = {
         f"MODEL.DEVICE is {model.DEVICE!r}, which this machine lacks. Use cpu.": has_device,
         "MODEL.RESNETS.STAGE_STRIDES needs four strides.": len(model.RESNETS.STAGE_STRIDES) == 4,
@@ -124,6 +127,10 @@ def _check_combinations(cfg: CfgNode) -> None:
         "MODEL.ROI_HEADS.POOLING other than grid needs INPUT.VIEW region and DiverseROIHeads.": (
             model.ROI_HEADS.POOLING == "grid" or (cfg.INPUT.VIEW == "region" and not episodic)
         ),
+        "MODEL.ENCODERS needs INPUT.VIEW region.": not model.ENCODERS or cfg.INPUT.VIEW == "region",
+        "MODEL.ENCODERS names one twice.": len(set(model.ENCODERS)) == len(model.ENCODERS),
+        f"The classifier {some_of(with_names)} needs a SigLIP model in MODEL.ENCODERS, such as "
+        f"{SIGLIP_2}.": not with_names or any(map(is_siglip, model.ENCODERS)),
         "EpisodicROIHeads needs INPUT.VIEW region.": not episodic or cfg.INPUT.VIEW == "region",
         "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION can be 0 only with EpisodicROIHeads.": episodic
         or model.ROI_BOX_HEAD.POOLER_RESOLUTION,
@@ -138,3 +145,8 @@ def _check_combinations(cfg: CfgNode) -> None:
 def is_episodic(cfg: CfgNode) -> bool:
     """Whether the config trains on episodes rather than on a classifier of the base classes."""
     return issubclass(ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME), EpisodicROIHeads)
+
+
+def is_am3(cfg: CfgNode) -> bool:
+    """Whether the config's episodes mix each prototype with its class's attributes."""
+    return issubclass(ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME), AM3ROIHeads)

@@ -11,6 +11,7 @@ from adefs_d2.common.errors import UserError, check_format_version
 from adefs_d2.common.files import read_json, write_json
 
 RESULTS, RESULTS_VERSION = "fewshot.json", 1
+USES_ATTRIBUTES, USES_NAMES = "uses novel-class attributes", "uses novel-class names"
 
 
 class Confusion(Struct):
@@ -36,6 +37,7 @@ class ResultRow(Struct, kw_only=True, omit_defaults=True):
     shots: int
     seed: int
     novel_attributes: bool  # whether the support regions' attributes were used
+    novel_names: bool = False  # whether the classes' names were
     penalty: float | None = None  # in paper and disjoint rows
     queries: int | None = None  # of each class, in episodes
     draws: str
@@ -51,6 +53,11 @@ class ResultRow(Struct, kw_only=True, omit_defaults=True):
     top5_per_class_ci95: float | None
     top1_by_trial: list[float | None]  # None where a trial has no query
     confusions: list[Confusion] | None = None  # in paper rows
+
+    @property
+    def caveats(self) -> list[str]:
+        """What this row used beside images."""
+        return [USES_ATTRIBUTES] * self.novel_attributes + [USES_NAMES] * self.novel_names
 
 
 class SupportDraws(Struct):
@@ -122,6 +129,6 @@ class FewShotResults(Struct, kw_only=True):
             "pretrained weights": self.pretrained,
             "untrained weights": not self.pretrained and not self.weights_sha256,
             "images cropped to their boxes": self.benchmark.box_crop,
-            "uses novel-class attributes": any(row.novel_attributes for row in self.results),
         }
-        return [text for text, holds in facts.items() if holds]
+        of_rows = sorted({mark for row in self.results for mark in row.caveats})
+        return [text for text, holds in facts.items() if holds] + of_rows

@@ -1,6 +1,6 @@
 """Region features, and the inner products that all draws and classifiers share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adefs_d2.modeling.products import inner_products
+from adefs_d2.modeling.query_head import unit
 
 MAX_SHARED_ROWS = 16_000  # their products take 1 GB
 MIN_SPREAD = 1e-3  # of variance in the mean square; below it, centring leaves mostly rounding error
@@ -20,6 +21,18 @@ class Embeddings:
     regions: np.ndarray  # positions in the benchmark, one for each row
     query: Tensor  # (N, D)
     support: Tensor  # `query` itself, unless labelled examples are embedded differently
+    encoded: dict[str, Tensor] = field(default_factory=dict)  # unit rows, by MODEL.ENCODERS' names
+    prior: Tensor | None = None  # (N, classes): each region's cosine with each class's name
+
+    def joined(self) -> "Embeddings":
+        """With all features side by side, each of unit length."""
+
+        def beside_encoded(rows: Tensor) -> Tensor:
+            return torch.cat([unit(rows), *self.encoded.values()], dim=1)
+
+        query = beside_encoded(self.query)
+        support = query if self.support is self.query else beside_encoded(self.support)
+        return Embeddings(self.regions, query, support)
 
     @cached_property
     def query_squares(self) -> Tensor:

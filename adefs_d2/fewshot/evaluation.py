@@ -1,11 +1,14 @@
 """Few-shot evaluation of a frozen model: the one implementation behind the hook and the tool."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
 import torch
 from detectron2.config import CfgNode
+from torch import Tensor
 
 from adefs_d2.benchmark.folder import SUBSETS, Benchmark
 from adefs_d2.common.files import sha256
@@ -16,12 +19,15 @@ from adefs_d2.evaluation.metrics import summarise_trials
 from adefs_d2.evaluation.results import ResultRow, SupportDraws
 from adefs_d2.fewshot.all_ways import choose_penalty, evaluate_draws
 from adefs_d2.fewshot.classifiers import CLASSIFIERS, Classifier
+from adefs_d2.fewshot.classifiers.prior import embed_classes, phrases_of
 from adefs_d2.fewshot.draws import Draws, draw_supports
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.fewshot.episodes import score_episodes
 from adefs_d2.fewshot.extraction import extract, frozen
 from adefs_d2.fewshot.long_tail import evaluate_all_classes
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.encoders import RegionEncoder, load_encoders
+from adefs_d2.modeling.encoders.siglip import is_siglip
 from adefs_d2.modeling.episodic_heads import EpisodicROIHeads
 from adefs_d2.modeling.metric_heads import PrototypicalHead
 
@@ -36,6 +42,14 @@ class FewShotEvaluation:
         self.notes: list[str] = []  # why rows are missing
         self._embeddings: dict[str, Embeddings] = {}
         self._classifiers: dict[tuple[str, int | None], Classifier] = {}
+        self._name_vectors: dict[str, dict[int, Tensor]] = {}  # by split, then class
+
+    @cached_property
+    def encoders(self) -> list[RegionEncoder]:
+        """Those of MODEL.ENCODERS, if a classifier uses them."""
+        is_used = any(CLASSIFIERS[name].uses_encoders for name in self.settings.CLASSIFIERS)
+        encoders = load_encoders(self.cfg.MODEL.ENCODERS if is_used else [])
+        return [encoder.to(self.model.device) for encoder in encoders]
 
     def embeddings(self, subset: str) -> Embeddings:
         """The features of one of the benchmark's subsets."""
@@ -43,15 +57,30 @@ class FewShotEvaluation:
             limit = self.settings.BASE_PER_CLASS if subset == "base_train" else 0
             regions = self.benchmark.regions_in(subset)
             regions = limit_per_class(self.benchmark, regions, limit, self.settings.SEED)
-            self._embeddings[subset] = extract(self.cfg, self.model, self.benchmark, regions)
+            encoders = self.encoders if subset.startswith("novel") else []
+            embeddings = extract(self.cfg, self.model, self.benchmark, regions, encoders)
+            self._embeddings[subset] = embeddings
         return self._embeddings[subset]
+
+    def inputs(self, kind: type[Classifier], split: str, draws: Draws) -> Embeddings:
+        """A novel split's features, with a prior over the classes of `draws` if `kind` uses one."""
+        embeddings = self.embeddings(split)
+        if not kind.uses_names:
+            return embeddings
+        siglip = next(filter(is_siglip, embeddings.encoded))
+        if split not in self._name_vectors:
+            classes = enumerate(self.benchmark.categories)
+            phrases = {n: phrases_of(item.name) for n, item in classes if item.split == split}
+            vectors = embed_classes(siglip, list(phrases.values())).to(self.model.device)
+            self._name_vectors[split] = dict(zip(phrases, vectors, strict=True))
+        names = torch.stack([self._name_vectors[split][number] for number in draws.categories])
+        return replace(embeddings, prior=embeddings.encoded[siglip] @ names.T)
 
     def draws(self, split: str, shots: int) -> Draws:
         """The support sets of a novel split."""
         regions = self.benchmark.regions_in(split)
-        return draw_supports(
-            self.benchmark, regions, shots, self.settings.TRIALS, self.settings.SEED
-        )
+        trials = self.settings.TRIALS if shots else 1
+        return draw_supports(self.benchmark, regions, shots, trials, self.settings.SEED)
 
     def classifier(self, name: str, shots: int) -> Classifier:
         """Ready to fit: trained on the base classes, or with its penalty chosen on novel-val."""
@@ -71,17 +100,21 @@ class FewShotEvaluation:
     def _tuned(self, kind: type[Classifier], shots: int) -> Classifier:
         validation = self.draws("novel_val", shots)
         if self.settings.TUNE and len(kind.penalties) > 1 and len(validation.categories) > 1:
-            return kind(choose_penalty(kind, self.embeddings("novel_val"), validation))
+            inputs = self.inputs(kind, "novel_val", validation)
+            return kind(choose_penalty(kind, inputs, validation))
         return kind()
 
     def rows(self, split: str, episodes: int) -> list[ResultRow]:
         """Results for one novel split, with this many episodes beside the all-ways protocols."""
         rows: list[ResultRow] = []
         if len(self.benchmark.regions_in(split)):
+            fitted = [name for name in self.settings.CLASSIFIERS if CLASSIFIERS[name].uses_examples]
+            unfitted = [name for name in self.settings.CLASSIFIERS if name not in fitted]
             with frozen(self.model):
                 for shots in self.settings.SHOTS:
-                    rows += self._all_ways_rows(split, shots) if self.settings.CLASSIFIERS else []
+                    rows += self._all_ways_rows(split, shots, fitted) if fitted else []
                     rows += self._episode_rows(split, shots, episodes) if episodes else []
+                rows += self._all_ways_rows(split, 0, unfitted) if unfitted else []
         return rows
 
     def _row(
@@ -102,7 +135,7 @@ class FewShotEvaluation:
         classes = enumerate(self.benchmark.categories)
         return [item.name for index, item in classes if item.split == split and index not in kept]
 
-    def _all_ways_rows(self, split: str, shots: int) -> Iterator[ResultRow]:
+    def _all_ways_rows(self, split: str, shots: int, names: list[str]) -> Iterator[ResultRow]:
         draws = self.draws(split, shots)
         if len(draws.categories) < 2:
             self.notes.append(
@@ -112,16 +145,17 @@ class FewShotEvaluation:
             return
         support_ids = draws.region_ids[draws.support].tolist()
         self.saved_draws.append(SupportDraws(draws.key, draws.class_ids, support_ids))
-        for name in self.settings.CLASSIFIERS:
+        for name in names:
             classifier = self.classifier(name, shots)
-            by_protocol = evaluate_draws(classifier, self.embeddings(split), draws)
-            for protocol, figures in by_protocol.items():
+            inputs = self.inputs(type(classifier), split, draws)
+            for protocol, figures in evaluate_draws(classifier, inputs, draws).items():
                 yield self._row(
                     split,
                     protocol,
                     name,
                     len(draws.class_ids),
                     shots,
+                    novel_names=classifier.uses_names,
                     penalty=classifier.penalty,
                     draws=draws.key,
                     left_out=self._left_out(split, set(draws.categories)),

@@ -1,12 +1,14 @@
 """Computes each region's feature once, with the model frozen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from torch import Tensor
 from tqdm import tqdm
 
 from adefs_d2.benchmark.folder import Benchmark
@@ -15,6 +17,8 @@ from adefs_d2.data.datasets import RegionDataset
 from adefs_d2.data.loaders import evaluation_loader, from_every_process
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.modeling import RegionClassifier
+from adefs_d2.modeling.cached_maps import cache_of, cached_maps
+from adefs_d2.modeling.encoders import RegionEncoder
 from adefs_d2.modeling.trunks.paper_resnet import PaperResNet
 from adefs_d2.modeling.trunks.windowed import WindowedResNet
 
@@ -35,33 +39,47 @@ def frozen(model: RegionClassifier) -> Iterator[None]:
 
 
 def extract(
-    cfg: CfgNode, model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray
+    cfg: CfgNode,
+    model: RegionClassifier,
+    benchmark: Benchmark,
+    regions: np.ndarray,
+    encoders: Sequence[RegionEncoder] = (),
 ) -> Embeddings:
     """Rows follow `regions`, which must be sorted. Each process embeds a share, and gets all."""
     with frozen(model):
-        shares = from_every_process(lambda: _embed(cfg, model, benchmark, regions))
+        shares = from_every_process(lambda: _embed(cfg, model, benchmark, regions, encoders))
     pieces = [piece for share in shares for piece in share]
-    gathered = np.empty((len(pieces[0][1]), len(regions), model.roi_heads.feature_size), np.float32)
+    gathered = [np.empty((len(regions), rows.shape[1]), np.float32) for rows in pieces[0][1]]
     for positions, values in pieces:
-        gathered[:, np.searchsorted(regions, positions)] = values
-    if not max(gathered.max(), -gathered.min()) < MAX_FEATURE:  # NaN fails it too
+        for whole, rows in zip(gathered, values, strict=True):
+            whole[np.searchsorted(regions, positions)] = rows
+    if not all(max(rows.max(), -rows.min()) < MAX_FEATURE for rows in gathered):  # NaN fails too
         raise UserError(
             f"The model's features are not finite, or are above {MAX_FEATURE:.0e}: its training "
             "diverged. Lower SOLVER.BASE_LR, or lengthen the warm-up."
         )
-    branches = list(torch.from_numpy(gathered).to(model.device))
-    return Embeddings(regions, query=branches[0], support=branches[-1])
+    tensors = [torch.from_numpy(rows).to(model.device) for rows in gathered]
+    encoded = {encoder.name: rows for encoder, rows in zip(encoders, tensors, strict=False)}
+    return Embeddings(regions, tensors[len(encoders)], tensors[-1], encoded)
 
 
 def _embed(
-    cfg: CfgNode, model: RegionClassifier, benchmark: Benchmark, regions: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each batch, its regions and their features: as queries, then as support if it differs."""
+    cfg: CfgNode,
+    model: RegionClassifier,
+    benchmark: Benchmark,
+    regions: np.ndarray,
+    encoders: Sequence[RegionEncoder],
+) -> list[tuple[np.ndarray, list[np.ndarray]]]:
+    """For each batch, its regions and their features.
+
+    Those are each encoder's, then the model's as queries, then as support if that differs.
+    """
     heads, whole_images = model.roi_heads, cfg.INPUT.VIEW == "image"
     dataset = RegionDataset(benchmark, regions, one_region_each=not whole_images)
     mapper = model.mapper(training=False, targets=heads.target_makers())
     loader = evaluation_loader(cfg, dataset, mapper, model.size_divisibility)
     windowed = _windowed_trunk(cfg, model) if whole_images else None
+    further = [_encoder_maps(cfg, model, encoder, dataset) for encoder in encoders]
 
     pieces = []
     quiet = None if comm.is_main_process() else True
@@ -74,9 +92,26 @@ def _embed(
             else:
                 features = model.feature_maps(batch).shared
             branches = [heads.embed(features), heads.embed_support(features)]
-        rows = torch.stack([branch.float() for branch in branches if branch is not None])
-        pieces.append((batch.regions.numpy(), rows.cpu().numpy()))
+            own_maps = zip(encoders, map(next, further), strict=True)
+            encoded = [encoder.vectors(own, features) for encoder, own in own_maps]
+        rows = [item.float().cpu().numpy() for item in [*encoded, *branches] if item is not None]
+        pieces.append((batch.regions.numpy(), rows))
     return pieces
+
+
+def _encoder_maps(
+    cfg: CfgNode, model: RegionClassifier, encoder: RegionEncoder, dataset: RegionDataset
+) -> Iterator[Tensor]:
+    """The encoder's maps of each batch of windows, through a cache of its own."""
+    settings = cfg.MODEL.BACKBONE
+    place = settings.CACHE_DIR, 1e9 * settings.CACHE_LIMIT_GB
+    cache = cache_of(encoder.trunk, model.precision, place) if settings.CACHE else None
+    for batch in evaluation_loader(cfg, dataset, replace(model.test_mapper, cache=cache), 1):
+        if cache:
+            yield cached_maps(batch.cached, cache, encoder.maps, model.device)
+        else:
+            assert batch.images is not None
+            yield encoder.maps(batch.images.to(model.device))
 
 
 def _windowed_trunk(cfg: CfgNode, model: RegionClassifier) -> WindowedResNet | None:

@@ -6,6 +6,7 @@ import torch
 
 from adefs_d2.data.catalog import classes_of
 from adefs_d2.evaluation.results import ResultRow
+from adefs_d2.fewshot.classifiers import CLASSIFIERS
 from adefs_d2.fewshot.evaluation import FewShotEvaluation
 from adefs_d2.fewshot.familiarity import Likenesses, fit_familiarity
 from adefs_d2.modeling.query_head import LinearScorer
@@ -26,6 +27,8 @@ def finetuned_classifier(
     of_split = classes_of(evaluation.benchmark, split)
     support = draws.support[0]
     for name in evaluation.settings.CLASSIFIERS:
+        if CLASSIFIERS[name].uses_encoders:  # a checkpoint does not hold them
+            continue
         scorer = evaluation.classifier(name, shots).fit(embeddings.support[support], labels)
         if isinstance(scorer, LinearScorer):
             # Left out, the examples stand for queries, so they are embedded as queries are.

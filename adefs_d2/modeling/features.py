@@ -25,6 +25,7 @@ class Features:
     trunk: Callable[[Tensor], Tensor] | None = None  # for sources that make images of their own
     regions: Tensor | None = None  # (R, D), set by the ROI heads before the sources run
     mask_logits: Tensor | None = None  # (R, h, w), set by mask pooling
+    object_weights: Tensor | None = None  # (R, h * w), set by pooling in a region's own window
     coarser: Sequence[Tensor] = ()  # the further levels of a pyramid, each at twice the stride
     sizes: Sequence[tuple[int, int]] = ()  # each view's height and width, without padding
     summaries: Tensor | None = None  # (N, C) for regions' own windows: a class token, or the mean

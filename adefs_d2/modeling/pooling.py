@@ -48,7 +48,7 @@ class CentrePooling(WindowPooling):
 
     def pool(self, cells: Cells, features: Features) -> Tensor:
         centre = cells.centre_weights()
-        weights = centre * (self.GAIN * cells.likeness(centre)).exp()
+        weights = features.object_weights = centre * (self.GAIN * cells.likeness(centre)).exp()
         return cells.mean(weights) - self.BACKGROUND * cells.vectors.mean(dim=1)
 
 
@@ -68,7 +68,8 @@ class BoxPooling(WindowPooling):
         share_inside = (lookalikes @ inside.exp()[:, :, None])[:, :, 0]
         # In logarithms, so that a box thinner than a cell still picks the nearest cells.
         weights = inside + self.POWER * share_inside.clamp(min=1e-12).log() - (x**2 + y**2) / 2
-        return cells.mean(weights.softmax(dim=1)) - self.BACKGROUND * cells.vectors.mean(dim=1)
+        weights = features.object_weights = weights.softmax(dim=1)
+        return cells.mean(weights) - self.BACKGROUND * cells.vectors.mean(dim=1)
 
 
 class MaskPooling(WindowPooling):
@@ -96,7 +97,8 @@ class MaskPooling(WindowPooling):
             cues = cells.cues().unflatten(2, features.maps.shape[2:])
         features.mask_logits = logits = self.head(cues)[:, 0]
         mask = (logits if self.learns_from_all else logits.detach()).flatten(1).sigmoid()
-        return cells.mean(mask**2) - self.BACKGROUND * cells.mean(1 - mask)
+        features.object_weights = mask**2
+        return cells.mean(features.object_weights) - self.BACKGROUND * cells.mean(1 - mask)
 
 
 Pooling = GridPooling | WindowPooling

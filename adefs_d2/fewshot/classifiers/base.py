@@ -17,6 +17,10 @@ class Classifier:
     name: ClassVar[str]
     penalties: ClassVar[tuple[float, ...]] = ()  # tried on novel-val; the first is the default
     learns_from_base: ClassVar[bool] = False
+    # With these two, `score_draws` finds `encoded` and `prior` in its embeddings.
+    uses_encoders: ClassVar[bool] = False
+    uses_names: ClassVar[bool] = False
+    uses_examples: ClassVar[bool] = True
 
     def __init__(self, penalty: float | None = None) -> None:
         self.penalty = next(iter(self.penalties), 0.0) if penalty is None else penalty
