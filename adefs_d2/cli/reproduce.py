@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="all",
         metavar="A,B",
         help="table1 to table6, figure4, figure6, cub_conv4, cub_resnet12, cub_losses, "
-        "cub_ablations, sun_conv4, sun_losses; default: all whose benchmark is given",
+        "cub_ablations, cub_rivals, sun_conv4, sun_losses, sun_rivals; default: all whose "
+        "benchmark is given",
     )
     parser.add_argument("--benchmark", type=Path, metavar="DIR", help="for ADE-FewShot's tables")
     parser.add_argument("--cub", type=Path, metavar="DIR", help="the benchmark for cub_* tables")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.config import config_from_settings, settings_of, with_settings
+from adefs_d2.config.checks import is_am3
 from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.engine.checkpoints import Checkpoint, read_weights
 from adefs_d2.engine.provenance import Provenance, first_provenance
@@ -155,7 +156,7 @@ def _model_without_training(
     may_be_random = cfg.FEWSHOT.ALLOW_UNTRAINED
     if not may_be_random and not (provenance.pretrained and _has_no_learned_head(cfg)):
         raise refusal
-    model = RegionClassifier(cfg, None if cfg.MODEL.AGAM.ENABLED else LabelSpace())
+    model = RegionClassifier(cfg, None if cfg.MODEL.AGAM.ENABLED or is_am3(cfg) else LabelSpace())
     if weights and not weights.load_into(model.backbone) and not may_be_random:
         raise refusal
     return model, provenance
@@ -174,5 +175,5 @@ def check_evaluable(
 
 
 def _has_no_learned_head(cfg: CfgNode) -> bool:
-    learned = cfg.MODEL.AGAM.ENABLED or cfg.EPISODES.HEAD == "relation"
+    learned = cfg.MODEL.AGAM.ENABLED or is_am3(cfg) or cfg.EPISODES.HEAD == "relation"
     return not learned and cfg.MODEL.ROI_HEADS.POOLING != "mask"

@@ -4,9 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from adefs_d2.evaluation.results import ResultRow
+from adefs_d2.evaluation.results import USES_ATTRIBUTES, USES_NAMES, ResultRow
 from adefs_d2.experiments.estimates import Estimate, accuracy, paired_difference
-from adefs_d2.experiments.published import BASE_VAL, PublishedRow, parse_column, published_tables
+from adefs_d2.experiments.published import (
+    BASE_VAL,
+    PublishedRow,
+    QuotedRow,
+    parse_column,
+    published_tables,
+)
 from adefs_d2.experiments.run_details import (
     RunDetails,
     base_val_estimate,
@@ -94,7 +100,7 @@ class _Entry:
 def heading(column: str) -> str:
     """A column's title, such as `5-shot top-1` for `top1@5`."""
     metric, shots = parse_column(column)
-    return f"{shots}-shot {HEADINGS[metric]}" if shots else HEADINGS[metric]
+    return f"{shots}-shot {HEADINGS[metric]}" if "@" in column else HEADINGS[metric]
 
 
 def published_comparison(found: TableRuns) -> Comparison:
@@ -127,11 +133,15 @@ def published_comparison(found: TableRuns) -> Comparison:
     comparison.notes.insert(0, table.note)
     labels = [": ".join(filter(None, [entry.line.group, entry.line.label])) for entry in entries]
     comparison.details = _details(entries, labels, table.shots[-1])
+    for quoted in table.quoted:
+        figures, marks = _paper_figures(table.columns, quoted), [f"uses {quoted.uses}"]
+        marks = marks if quoted.uses else []
+        comparison.lines.append(Line(quoted.label, "Published only", {}, figures, marks=marks))
     comparison.changes, comparison.chart = found.changes, table.chart
     return comparison
 
 
-def _paper_figures(columns: list[str], row: PublishedRow) -> dict[str, Estimate]:
+def _paper_figures(columns: list[str], row: PublishedRow | QuotedRow) -> dict[str, Estimate]:
     intervals = dict(zip(columns, row.paper_ci95, strict=False))
     figures = zip(columns, row.paper, strict=False)
     return {key: Estimate(mean, intervals.get(key)) for key, mean in figures if mean is not None}
@@ -229,7 +239,7 @@ def _same_in_paper(run: Run, classifier: str, protocol: str) -> dict[str, Estima
 def _compare(
     title: str, entries: list[_Entry], split: str, protocol: str, columns: list[str]
 ) -> Comparison:
-    shots = sorted({parse_column(column)[1] for column in columns} - {0})
+    shots = sorted({parse_column(column)[1] for column in columns if column != BASE_VAL})
     extras = [DISJOINT, "top1_per_class"] if protocol != "episodes" else []
     columns = [
         *columns,
@@ -242,11 +252,12 @@ def _compare(
         entry.line.ours = {column: value for column, value in estimates.items() if value}
         own = [row for count in shots for row in entry.results(split, protocol, count).values()]
         runs = [run for count in shots for run in entry.runs(count).values()]
-        # A run that uses attributes also has a row without them.
+        # A run that uses attributes or names also has rows without them.
+        of_rows = {mark for row in own for mark in row.caveats}
         entry.line.marks = [
             mark
             for mark in dict.fromkeys(mark for run in runs for mark in run.caveats)
-            if "attributes" not in mark or any(row.novel_attributes for row in own)
+            if mark in of_rows or mark not in (USES_ATTRIBUTES, USES_NAMES)
         ]
         results += own
         marks += [entry.line.marks] if own else []

@@ -17,7 +17,7 @@ from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import safe_file_name, sha256
 from adefs_d2.config import config_from_settings, settings_of
-from adefs_d2.config.checks import is_episodic
+from adefs_d2.config.checks import is_am3, is_episodic
 from adefs_d2.config.files import SHIPPED, find_config, flatten, read_config
 from adefs_d2.config.loading import parse_overrides
 from adefs_d2.engine.checkpoints import LOCAL_KEYS
@@ -190,8 +190,8 @@ def _without_compared_keys(table: str, overlay: Settings, rows: list[Settings]) 
 
 def _stage_label(stage: CfgNode) -> str:
     if is_episodic(stage):
-        agam = "_agam" * stage.MODEL.AGAM.ENABLED
-        return f"{stage.EPISODES.HEAD}{agam}_{stage.EPISODES.SHOTS}shot"
+        method = "_agam" * stage.MODEL.AGAM.ENABLED + "_am3" * is_am3(stage)
+        return f"{stage.EPISODES.HEAD}{method}_{stage.EPISODES.SHOTS}shot"
     return safe_file_name("_".join(stage.SUPERVISION.SOURCES) or "classification")
 
 

@@ -27,6 +27,15 @@ class PublishedRow(Struct, forbid_unknown_fields=True):
     paper_ci95: list[float | None] = []
 
 
+class QuotedRow(Struct, forbid_unknown_fields=True):
+    """Figures that a paper repeats from another one. Nothing is trained for them."""
+
+    label: str
+    paper: list[float | None]
+    paper_ci95: list[float | None] = []
+    uses: str = ""  # beside images
+
+
 class PublishedTable(Struct, forbid_unknown_fields=True):
     """One table or figure of a paper. The head of published_tables.yaml explains the fields."""
 
@@ -34,6 +43,7 @@ class PublishedTable(Struct, forbid_unknown_fields=True):
     note: str
     columns: list[str]
     rows: list[PublishedRow]
+    quoted: list[QuotedRow] = []
     dataset: Literal["ade", "cub", "sun"] = "ade"
     protocol: Literal["paper", "all_classes", "episodes"] = "paper"
     chart: Literal["bars", "shares"] | None = None

@@ -4,6 +4,7 @@
 # paper      one figure for each column; ~ where none was published or it could not be read
 # reference  this row, like the first, is the one that the rows below it are compared with
 # control    the rows that share this row's reference are also compared with it
+# quoted     other papers' figures that the table repeats; `uses` says what they take beside images
 # Sources: Pang et al., arXiv 1911.12911; the slides of Huang et al., AAAI 2021 (AGAM).
 
 table1:
@@ -169,6 +170,57 @@ sun_conv4:
     - {group: Relation network, label: Plain, reference: true, config: agam/sun_conv4_relationnet_plain, classifier: relation, paper: [49.58, 76.21], paper_ci95: [0.35, 0.19]}
     - {label: Attention without attributes, control: true, config: agam/sun_conv4_relationnet_no_attributes, classifier: relation}
     - {label: AGAM, config: agam/sun_conv4_relationnet, classifier: relation, paper: [59.05, 77.52], paper_ci95: [0.32, 0.18]}
+
+cub_rivals:
+  title: "AGAM and its rivals, on CUB"
+  note: &quoted >-
+    Attention without attributes is a control that the slides lack. The slides quote the rows marked
+    as published from other papers, and adefs does not run them.
+  dataset: cub
+  protocol: episodes
+  columns: [top1@1, top1@5]
+  rows:
+    - {group: Conv-4, label: Prototypical network, config: agam/cub_conv4_protonet_plain, classifier: prototypical, paper: [53.01, 71.91], paper_ci95: [0.34, 0.22]}
+    - {label: Attention without attributes, control: true, config: agam/cub_conv4_protonet_no_attributes, classifier: prototypical}
+    - {label: AM3, config: agam/cub_conv4_am3, classifier: prototypical, paper: [73.78, 81.39], paper_ci95: [0.28, 0.26]}
+    - {label: AGAM, config: agam/cub_conv4_protonet, classifier: prototypical, paper: [75.87, 81.66], paper_ci95: [0.29, 0.25]}
+    - {group: ResNet-12, label: Prototypical network, reference: true, config: agam/cub_resnet12_protonet_plain, classifier: prototypical, paper: [68.8, 76.4]}
+    - {label: Attention without attributes, control: true, config: agam/cub_resnet12_protonet_no_attributes, classifier: prototypical}
+    - {label: AM3, config: agam/cub_resnet12_am3, classifier: prototypical, paper: [73.6, 79.9]}
+    - {label: AGAM, config: agam/cub_resnet12_protonet, classifier: prototypical, paper: [79.58, 87.17], paper_ci95: [0.25, 0.23]}
+  quoted:
+    - {label: "MatchingNet, Conv-4", paper: [61.16, 72.86], paper_ci95: [0.89, 0.70]}
+    - {label: "ProtoNet, Conv-4", paper: [51.31, 70.77], paper_ci95: [0.91, 0.69]}
+    - {label: "RelationNet, Conv-4", paper: [62.45, 76.11], paper_ci95: [0.98, 0.69]}
+    - {label: "MACO, Conv-4", paper: [60.76, 74.96]}
+    - {label: "MAML, Conv-4", paper: [55.92, 72.09], paper_ci95: [0.95, 0.76]}
+    - {label: "Baseline, Conv-4", paper: [47.12, 64.16], paper_ci95: [0.74, 0.71]}
+    - {label: "Baseline++, Conv-4", paper: [60.53, 79.34], paper_ci95: [0.83, 0.61]}
+    - {label: "Comp., ResNet-10", paper: [53.6, 74.6], uses: attributes}
+    - {label: "TADAM, ResNet-12", paper: [69.2, 78.6]}
+    - {label: "FEAT, ResNet-12", paper: [68.87, 82.90], paper_ci95: [0.22, 0.15]}
+    - {label: "MAML, ResNet-18", paper: [69.96, 82.70], paper_ci95: [1.01, 0.65]}
+    - {label: "Baseline, ResNet-18", paper: [65.51, 82.85], paper_ci95: [0.87, 0.55]}
+    - {label: "Baseline++, ResNet-18", paper: [67.02, 83.58], paper_ci95: [0.90, 0.54]}
+    - {label: "Delta-encoder, ResNet-18", paper: [69.8, 82.6]}
+    - {label: "Dist. ensemble, ResNet-18", paper: [~, 83.5]}
+    - {label: "SimpleShot, ResNet-18", paper: [70.28, 86.37]}
+    - {label: "Multiple-Semantics, DenseNet-121", paper: [76.1, 82.9], uses: "attributes, label embeddings and descriptions"}
+    - {label: "Dual TriNet, ResNet-18", paper: [69.61, 84.10], paper_ci95: [0.46, 0.35], uses: attributes and label embeddings}
+
+sun_rivals:
+  title: "AGAM and its rivals, on SUN"
+  note: *quoted
+  dataset: sun
+  protocol: episodes
+  columns: [top1@1, top1@5]
+  rows:
+    - {group: Conv-4, label: Prototypical network, config: agam/sun_conv4_protonet_plain, classifier: prototypical, paper: [57.76, 79.27], paper_ci95: [0.29, 0.19]}
+    - {label: Attention without attributes, control: true, config: agam/sun_conv4_protonet_no_attributes, classifier: prototypical}
+    - {label: AM3, config: agam/sun_conv4_am3, classifier: prototypical, paper: [62.79, 79.69], paper_ci95: [0.32, 0.23]}
+    - {label: AGAM, config: agam/sun_conv4_protonet, classifier: prototypical, paper: [65.15, 80.08], paper_ci95: [0.31, 0.21]}
+  quoted:
+    - {label: "Comp., ResNet-10", paper: [45.9, 67.1], uses: attributes}
 
 cub_losses:
   title: "AGAM's alignment loss, on CUB"

@@ -13,7 +13,7 @@ from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.seeds import generator
 from adefs_d2.config import with_settings
-from adefs_d2.config.checks import is_episodic
+from adefs_d2.config.checks import is_am3, is_episodic
 from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import RegionDataset
 from adefs_d2.data.mapper import MappedView, RegionMapper
@@ -138,7 +138,7 @@ def describe(cfg: CfgNode) -> str:
     head = {"prototypical": "ProtoNet", "matching": "MatchingNet", "relation": "RelationNet"}
     name, agam = head[cfg.EPISODES.HEAD], cfg.MODEL.AGAM
     if not agam.ENABLED:
-        return name
+        return f"{name} + AM3" if is_am3(cfg) else name
     if not agam.USE_ATTRIBUTES:
         return f"{name} + attention, no attributes"
     aligned = any(agam[f"{step.upper()}_WEIGHT"] for step in agam.ATTENTION)

@@ -24,7 +24,8 @@ from adefs_d2.visualize.pages import write_page
 from adefs_d2.visualize.report_examples import gather_examples
 
 logger = logging.getLogger(__name__)
-RESULT_FIELDS = ["split", "protocol", "classifier", "ways", "shots", "trials", "novel_attributes"]
+RESULT_FIELDS = ["split", "protocol", "classifier", "ways", "shots", "trials"]
+RESULT_FIELDS += ["novel_attributes", "novel_names"]
 RESULT_FIELDS += [*(name + suffix for name in METRICS for suffix in ("", "_ci95")), "draws"]
 CELL_FIELDS = ["table", "group", "row", "metric", "shots", "ours", "ci95", "seeds"]
 CELL_FIELDS += ["paper", "paper_ci95", "marks", "changed_settings", "differs_from_reference"]
@@ -84,7 +85,7 @@ def _cells(comparisons: list[Comparison]) -> Iterator[list[object]]:
                         *(table.title, line.group, line.label, metric, shots or None),
                         *map(_rounded, (ours.mean, ours.ci95, ours.seeds) if ours else [None] * 3),
                         *((paper.mean, paper.ci95) if paper else [None] * 2),
-                        "; ".join(table.marks + line.marks),
+                        "; ".join((table.marks if line.ours else []) + line.marks),
                         "; ".join(table.changes),
                         "; ".join(line.differences),
                     ]

@@ -184,6 +184,19 @@ def test_agam_tables_train_each_count_of_shots_and_use_the_best_weights(adefs, d
         assert ("novel-class attributes" in cell["marks"]) != ("without" in cell["row"])
 
 
+def test_am3_stands_beside_agam_and_above_the_quoted_figures(adefs, data, tmp_path):
+    sizes = ["INPUT.REGION.SIZE=16", "EPISODES.WAYS=2", "EPISODES.QUERIES=1", "SOLVER.MAX_ITER=1"]
+    sizes += ["EPISODES.TEST_COUNT=4", "FEWSHOT.CLASSIFIERS=[]"]
+    flags = ["--sun", data, "--tables", "sun_rivals", "--output", tmp_path]
+    assert adefs("reproduce", *flags, *SMALL, *sizes)[0] == 0
+    table = {c["row"]: c for c in cells(tmp_path) if (c["metric"], c["shots"]) == ("top1", "1")}
+    am3, quoted = table["AM3"], table["Comp., ResNet-10"]
+    assert am3["ours"] and am3["paper"] == "62.79" and "novel-class attributes" in am3["marks"]
+    assert (quoted["group"], quoted["ours"], quoted["paper"]) == ("Published only", "", "45.9")
+    assert quoted["marks"] == "uses attributes"
+    assert "Comp., ResNet-10" in next(tmp_path.rglob("report.html")).read_text()
+
+
 def test_rows_that_the_data_cannot_supply_are_refused_before_training(adefs, data, tmp_path):
     copy = shutil.copytree(data, tmp_path / "benchmark")
     document = json.loads((copy / "annotations.json").read_text())
