@@ -44,7 +44,7 @@ def class_tokens(model, images):
 
 def accuracies(name, args):
     labels, asked = example_file(name, args.data), asked_objects(name, args)
-    recogniser = Recogniser.teach(labels, image_folder=args.data)
+    recogniser = Recogniser.teach(labels, preset="predict-only", image_folder=args.data)
     data, model = embedded(name, args, recogniser.encoder), recogniser.encoder.model
     vectors = (data.tensors[key][data.originals < 0] for key in ("pooled", "summaries"))
     ours = np.array(recogniser.labels)[recogniser.head(*vectors)[0].argmax(dim=1)]

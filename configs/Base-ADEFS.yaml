@@ -14,6 +14,8 @@ MODEL:
     DEPTH: 18
     NORM: BN
     STEM_OUT_CHANNELS: 64
+  PROPOSAL_GENERATOR:
+    NAME: RPN  # Detectron2's default stands for none; SegmentProposals finds objects without boxes
   ROI_HEADS:
     NAME: DiverseROIHeads  # or EpisodicROIHeads
     IN_FEATURES: []  # all of the backbone's maps
@@ -43,6 +45,7 @@ SOLVER:
   GAMMA: 0.1
   CHECKPOINT_PERIOD: 500
 TEST:
+  DETECTIONS_PER_IMAGE: 50  # with a proposal generator
   EVAL_PERIOD: 0  # steps between validations; 0 validates at the end only
 SEED: 0
 OUTPUT_DIR: output/run

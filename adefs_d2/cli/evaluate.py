@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from adefs_d2.cli.find import add_min_score_argument
 from adefs_d2.cli.predict import add_unknown_argument, unknown_below
 from adefs_d2.cli.teach import add_shared_arguments, reading_options
 
@@ -21,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .json file, or an .html page with pictures of the mistakes; may be repeated",
     )
     add("--json", action="store_true", help="print JSON in place of the table")
+    add("--no-find", action="store_true", help="score only the labels of the given boxes: faster")
+    add_min_score_argument(parser)
     add_unknown_argument(parser)
     add_shared_arguments(parser)
 
@@ -35,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
         args.overwrite,
         args.device,
         unknown_below=unknown_below(args),
+        find=not args.no_find,
+        min_score=args.min_score,
         **reading_options(args),
     )
     if args.json:

@@ -15,6 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="FILE", help="the recogniser, such as birds.safetensors")
     add("--shots", type=at_least(1), metavar="K", help="draw K examples of each class")
     add("--seed", type=at_least(0), default=0, help="of that draw")
+    add(
+        "--preset",
+        choices=("default", "accurate", "predict-only"),
+        help="the networks for `adefs find` (with --weights or --config-file, none unless given)",
+    )
     model = parser.add_mutually_exclusive_group().add_argument
     model("--add-to", type=Path, metavar="FILE", help="extend this one; in place without --output")
     model("--weights", type=Path, metavar="FILE", help="a checkpoint of `adefs train`")
@@ -43,6 +48,8 @@ def reading_options(args: argparse.Namespace) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> None:
     if not (args.output or args.add_to):
         raise UserError("Name the recogniser with --output FILE.safetensors, or use --add-to.")
+    if args.preset and args.add_to:
+        raise UserError("--add-to keeps the recogniser's preset. For another, teach anew.")
     from adefs_d2.recogniser.commands import changing, teach
 
     options = {"shots": args.shots, "seed": args.seed, **reading_options(args)}
@@ -52,5 +59,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"New examples: {added}")
     else:
         options |= {"weights": args.weights, "config": args.config_file, "device": args.device}
-        recogniser = teach(args.examples, args.output, args.overwrite, **options)
+        recogniser = teach(
+            args.examples, args.output, args.overwrite, preset=args.preset, **options
+        )
     print(f"{recogniser.show().summary()}\nWrote {args.output or args.add_to}")

@@ -41,6 +41,7 @@ def add_adefs_config(cfg: CN) -> None:
     cfg.MODEL.TIMM = CN({"NAME": "", "PRETRAINED": True})
     cfg.MODEL.TIMM.STRIDE = 0  # a CNN's output stride, by dilation; 0 for its own
     cfg.MODEL.ENCODERS = ()  # further frozen ones, for few-shot: SigLIP's or timm's names
+    cfg.MODEL.PROPOSAL_GENERATOR.PRESET = "default"  # or "accurate", for SegmentProposals
     cfg.MODEL.ROI_HEADS.POOLING = "grid"  # the paper's; region views also: centre, box, mask
     cfg.MODEL.ROI_HEADS.ALL_LOSSES_TRAIN_MASK = True  # False: only "pooling_mask" trains it
     cfg.MODEL.ROI_HEADS.CLASSIFIER = "linear"  # or "cosine"

@@ -21,6 +21,7 @@ from adefs_d2.evaluation.results import RESULTS, BenchmarkFacts, FewShotResults
 from adefs_d2.evaluation.results_text import format_results
 from adefs_d2.fewshot.attribute_examples import predicted_attributes
 from adefs_d2.fewshot.evaluation import FewShotEvaluation
+from adefs_d2.fewshot.finding import find_novel_objects
 from adefs_d2.fewshot.finetuned import finetuned_classifier
 
 FINETUNED = "model_fewshot.pth"
@@ -109,6 +110,10 @@ def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> F
     )
     finetuned = finetuned_classifier(evaluation, rows)
     if comm.is_main_process():
+        if finetuned and model.proposal_generator:
+            results.finding = find_novel_objects(model, finetuned, benchmark, last_split)
+            if not results.finding:
+                results.notes.append(f"No AP: every image of {last_split} gave an example.")
         folder = Path(cfg.OUTPUT_DIR)
         print(format_results(results))
         _keep_earlier_results(folder, results)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from adefs_d2.evaluation.detection import FindingScores
 from adefs_d2.evaluation.results_text import aligned
 from adefs_d2.sources.records import Box, LabelledImage
 
@@ -48,6 +49,7 @@ class Evaluation:
     unknown_below: float
     taught_photos: int  # left out, since the recogniser has seen them
     left_out: dict[str, int]  # what else was not used, by reason
+    finding: FindingScores | None = None  # with no boxes given
 
     @property
     def known(self) -> ClassScore:
@@ -97,6 +99,7 @@ class Evaluation:
                 for truth, label, count in self.confusions
             ],
             "mistakes": [vars(item) | {"image": item.image.name} for item in self.mistakes],
+            "finding": self.finding and self.finding.as_dict(),
         }
 
     def table(self) -> list[list[str]]:
@@ -127,6 +130,8 @@ class Evaluation:
             lines += [f"  {a} taken for {b}: {n}" for a, b, n in confusions[:SHOWN_CONFUSIONS]]
             if rest := confusions[SHOWN_CONFUSIONS:]:
                 lines.append(f"  and {len(rest)} rarer ones")
+        if self.finding:
+            lines += ["", "Finding them with no boxes given:", str(self.finding)]
         return "\n".join(lines)
 
     def _total(self, *, taught: bool) -> ClassScore:

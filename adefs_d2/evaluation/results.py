@@ -85,6 +85,17 @@ class BenchmarkFacts(Struct):
     box_crop: bool
 
 
+class FindingRow(Struct):
+    """COCO's AP of the saved classifier on a proposal generator's regions, from 0 to 100."""
+
+    split: str
+    classifier: str
+    images: int
+    box_ap: float | None
+    box_ap50: float | None
+    mask_ap: float | None
+
+
 class FewShotResults(Struct, kw_only=True):
     """All that one evaluation of one checkpoint found. docs/few-shot.md describes each field."""
 
@@ -99,6 +110,7 @@ class FewShotResults(Struct, kw_only=True):
     support_draws: list[SupportDraws] = []
     predicted_attributes: list[PredictedAttributes] = []
     notes: list[str] = []  # whole sentences for the reader, such as why a row is missing
+    finding: FindingRow | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -12,6 +12,10 @@ def format_results(results: FewShotResults) -> str:
     """A table of the rows, then the caveats, the notes and the classes that were left out."""
     lines = aligned([HEADER, *map(_cells, results.results)])
     lines.append("Accuracy in percent, with the 95% interval over support draws or episodes.")
+    if found := results.finding:
+        figures = {"box AP": found.box_ap, "at IoU 0.5": found.box_ap50, "mask AP": found.mask_ap}
+        words = ", ".join(f"{name} {ap:.1f}" for name, ap in figures.items() if ap is not None)
+        lines.append(f"With no boxes given, on {found.images} images of {found.split}: {words}.")
     lines += [f"Note: {text}." for text in results.caveats]
     return "\n".join(lines + results.notes + _left_out(results.results))
 

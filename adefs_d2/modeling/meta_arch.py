@@ -10,9 +10,16 @@ import msgspec
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, Backbone, build_backbone
+from detectron2.modeling import (
+    META_ARCH_REGISTRY,
+    ROI_HEADS_REGISTRY,
+    Backbone,
+    build_backbone,
+    build_proposal_generator,
+)
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
+from torchvision.transforms.v2.functional import pil_to_tensor
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.data.batch import Batch, collate
@@ -22,11 +29,13 @@ from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.data.mapper import RegionMapper, TargetMaker
 from adefs_d2.data.model_inputs import inference_record, training_record
 from adefs_d2.data.stream import process_records
+from adefs_d2.data.views import origins_and_sides
 from adefs_d2.modeling.cached_maps import cache_of, cached_maps
 from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.features import FeatureMaps
+from adefs_d2.modeling.finding.proposals import SegmentProposals
 from adefs_d2.modeling.losses import mean_losses
-from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views
+from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views, rescaled
 from adefs_d2.modeling.roi_heads import GivenRegionHeads
 from adefs_d2.modeling.supervision.base import Setup, SourceSet, Supervision
 from adefs_d2.modeling.trunks import Trunk
@@ -42,7 +51,8 @@ class RegionClassifier(nn.Module):
     """Classifies given regions, and says what each supervision source knows about them.
 
     It takes Detectron2's list of dicts: `image` in INPUT.FORMAT, optional `height`, `width` and
-    `proposals`, and in training `instances`. With no proposals, the whole image is the region.
+    `proposals`, and in training `instances`. With no proposals, the regions come from
+    MODEL.PROPOSAL_GENERATOR.NAME if that is one of ours, and are otherwise the whole image.
 
     In training it returns the losses. Otherwise it returns a dict for each image, at `height` x
     `width`: `instances`; `sem_seg` and `scene` if those heads are on; and `names`, which lists
@@ -64,9 +74,12 @@ class RegionClassifier(nn.Module):
         precision: str = "auto",
         frozen: bool = False,
         cache_place: tuple[str, float] | None = None,
+        proposal_generator: SegmentProposals | None = None,
+        max_detections: int = 100,
     ) -> None:
         """
         Args:
+            max_detections: the most of a proposal generator's finds that `forward` returns.
             sources: the supervision sources that work on the map, not on regions.
             normaliser: from RGB in 0 to 255 to the backbone's input.
             frozen: whether the backbone stays as it is.
@@ -77,6 +90,7 @@ class RegionClassifier(nn.Module):
         self.normaliser, self.input_format = normaliser, input_format
         self.train_mapper, self.test_mapper = train_mapper, test_mapper
         self.precision_name, self.frozen, self.cache_place = precision, frozen, cache_place
+        self.proposal_generator, self.max_detections = proposal_generator, max_detections
         if frozen:
             backbone.requires_grad_(False)
         self.register_state_dict_post_hook(_store_labels)
@@ -95,7 +109,10 @@ class RegionClassifier(nn.Module):
         finest = shapes[heads.in_features[0]]
         setup = Setup(cfg, heads.labels, finest.channels, finest.stride, heads.feature_size)
         caches = settings.FROZEN and settings.CACHE and isinstance(backbone, Trunk)
+        proposes = cfg.MODEL.PROPOSAL_GENERATOR.NAME != "RPN"  # Detectron2's default
         return {
+            "proposal_generator": build_proposal_generator(cfg, shapes) if proposes else None,
+            "max_detections": cfg.TEST.DETECTIONS_PER_IMAGE,
             "backbone": backbone,
             "roi_heads": heads,
             "sources": SourceSet.from_setup(setup, on_regions=False),
@@ -177,7 +194,9 @@ class RegionClassifier(nn.Module):
             return [at_full_size(output) for output in self._describe_views(inputs)]
         if self.training:  # the caller's autocast applies, since only it can scale fp16 losses
             return self._losses(self._training_batch(inputs))
-        records = (inference_record(item, self._rgb(item["image"])) for item in inputs)
+        records = [inference_record(item, self._rgb(item["image"])) for item in inputs]
+        if self.proposal_generator and not any("proposal_boxes" in item for item in records):
+            return [self._detections(record, self.proposal_generator) for record in records]
         outputs = []
         for _, output in self.describe(records):
             if isinstance(output, UserError):
@@ -205,6 +224,32 @@ class RegionClassifier(nn.Module):
             record, count = done.record["given"]
             size = record["height"], record["width"]
             yield record, done.error or join_views(done.results, done.views, size, count)
+
+    def find(self, record: Record, generator: SegmentProposals) -> Output:
+        """The output for the objects that `generator` proposes, best first, with small masks.
+
+        The record needs `image` or `read`. The output is in the pixels that those give.
+        """
+        if "image" in record:
+            photo, source = record["image"], {"image": record["image"]}
+        else:
+            picture = record["read"](1.0)
+            photo, source = pil_to_tensor(picture), {"read": lambda _: picture}
+        with torch.no_grad():
+            proposals = generator.propose(photo)
+            boxes = proposals.proposal_boxes.tensor[: generator.worth_describing(proposals)]
+            source |= {"height": photo.shape[1], "width": photo.shape[2]}
+            _, output = next(self.describe([source | {"proposal_boxes": origins_and_sides(boxes)}]))
+            if isinstance(output, UserError):
+                raise output
+            return output | {"instances": generator.finds(proposals, output["instances"])}
+
+    def _detections(self, record: Record, generator: SegmentProposals) -> Output:
+        output = self.find(record, generator)
+        best = output["instances"][: self.max_detections]
+        return at_full_size(
+            output | {"instances": rescaled(best, record["height"], record["width"])}
+        )
 
     def trunk(self, images: Tensor) -> Tensor:
         """The finest map that the heads read, of (N, 3, H, W) RGB images in 0 to 255."""

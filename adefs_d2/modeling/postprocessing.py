@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.layers import paste_masks_in_image
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from adefs_d2.data.views import View
+from adefs_d2.common.masks import encode_runs
+from adefs_d2.data.views import View, origins_and_sides
+from adefs_d2.sources.records import Segment, detection
 
 Output = dict[str, Any]
 
@@ -49,6 +52,37 @@ def join_views(
     instances = Instances.cat(pieces)[:count]
     instances.pred_boxes.clip(size)
     return outputs[-1] | {"instances": instances}
+
+
+def rescaled(instances: Instances, height: int, width: int) -> Instances:
+    """With all boxes moved to an image of another size."""
+    scale = torch.tensor([width / instances.image_size[1], height / instances.image_size[0]] * 2)
+    fields = {
+        name: Boxes(value.tensor * scale) if isinstance(value, Boxes) else value
+        for name, value in instances.get_fields().items()
+    }
+    return Instances((height, width), **fields)
+
+
+def as_segments(instances: Instances, names: Sequence[str]) -> list[Segment]:
+    """Finds as results to write or to score. No mask is ever as large as the image."""
+    rows = zip(instances.pred_classes.tolist(), instances.scores.tolist(), strict=True)
+    boxes = origins_and_sides(instances.pred_boxes.tensor).double().round(decimals=2).tolist()
+    return [
+        detection(names[number], boxes[row], round(score, 4), _run_lengths(instances[row]))
+        for row, (number, score) in enumerate(rows)
+    ]
+
+
+def _run_lengths(instance: Instances) -> str | None:
+    height, width = instance.image_size
+    frame = instance.mask_boxes.tensor
+    (x0, y0), (x1, y1) = frame[0, :2].long().tolist(), frame[0, 2:].ceil().long().tolist()
+    size, origin = (min(y1, height) - y0, min(x1, width) - x0), torch.tensor([x0, y0] * 2)
+    pixels = paste_masks_in_image(instance.pred_masks[:, 0].float(), frame - origin, size)[0]
+    columns, rows = np.diff(pixels.numpy().T, axis=1, prepend=False, append=False).nonzero()
+    edges = (columns + x0) * height + rows + y0
+    return encode_runs(edges[::2], edges[1::2], height, width) if len(edges) else None
 
 
 def paste_masks(instances: Instances) -> Tensor:

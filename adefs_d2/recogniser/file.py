@@ -168,5 +168,6 @@ def _portable(settings: dict[str, Any]) -> dict[str, Any]:
         key: value
         for key, value in settings.items()
         if key.startswith(("INPUT.", "MODEL.", "EPISODES."))
+        and not key.startswith("MODEL.PROPOSAL_GENERATOR.")
         and key not in (*LOCAL_KEYS, "MODEL.WEIGHTS", "MODEL.PRECISION")
     }

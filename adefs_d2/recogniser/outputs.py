@@ -100,14 +100,16 @@ class Outputs:
         classes: Sequence[str],
         job: Mapping[str, object],
         show: Callable[[str], None],
+        totals: Totals | None = None,
     ) -> Totals:
         """Answer and write all usable photos. Call `photos.check()` after reporting the totals.
 
         Args:
             job: all else that changes the results, so that another run's are not resumed.
             show: prints a photo's text.
+            totals: an empty one, if it is to count more than usual.
         """
-        pictures, totals = PictureFolder(self.pictures, self.overwrite), Totals()
+        pictures, totals = PictureFolder(self.pictures, self.overwrite), totals or Totals()
         if not (self.file and self.format):
             for done in answer(photos.stream()):
                 pictures.add(done.image.name, done.draw)

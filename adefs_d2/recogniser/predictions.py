@@ -53,20 +53,13 @@ class Prediction:
 
     def __str__(self) -> str:
         place = f"{self.image} {list(self.box)}" if self.box else self.image
-        lines = [f"{place}: {self.caption}, familiarity {self.familiarity:.2f}"]
-        lines += [f"  {name}: {some_of(words, 6) or 'none'}" for name, words in self.words.items()]
-        return "\n".join(lines)
+        line = f"{place}: {self.caption}, familiarity {self.familiarity:.2f}"
+        return "\n".join([line, *detail_lines(self.details)])
 
     @property
     def words(self) -> dict[str, list[str]]:
         """The `details` as text, likeliest or coarsest first. Masks are left out."""
-
-        def as_words(value: Any) -> list[str]:
-            items = value if isinstance(value, list | dict) else [value]
-            texts = (item["label"] if isinstance(item, dict) else str(item) for item in items)
-            return list(map(first_synonym, texts))
-
-        return {name: as_words(value) for name, value in self.details.items() if name != "mask"}
+        return detail_words(self.details)
 
     def as_dict(self) -> dict[str, Any]:
         """Its record in the JSON output."""
@@ -82,6 +75,24 @@ class Prediction:
         own["box"] = own["box"] and tuple(own["box"])
         own["top"] = tuple(Guess(**guess) for guess in own["top"])
         return cls(**own, details=details)
+
+
+def detail_words(details: dict[str, Any]) -> dict[str, list[str]]:
+    """A checkpoint's other heads as text."""
+
+    def as_words(value: Any) -> list[str]:
+        items = value if isinstance(value, list | dict) else [value]
+        texts = (item["label"] if isinstance(item, dict) else str(item) for item in items)
+        return list(map(first_synonym, texts))
+
+    return {name: as_words(value) for name, value in details.items() if name != "mask"}
+
+
+def detail_lines(details: dict[str, Any]) -> list[str]:
+    """The same as indented lines."""
+    return [
+        f"  {name}: {some_of(words, 6) or 'none'}" for name, words in detail_words(details).items()
+    ]
 
 
 def write_as_json(path: Path, records: Iterable[dict[str, Any]]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,20 @@ from torch import Tensor
 
 from adefs_d2.benchmark.regions import CONTEXT_RATIO
 from adefs_d2.common.errors import UserError
-from adefs_d2.config import settings_of
+from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.config.checks import is_episodic
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
+from adefs_d2.evaluation.detection import score_finds
 from adefs_d2.evaluation.recognition import Evaluation
+from adefs_d2.modeling.finding.proposals import SegmentProposals
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.modeling.query_head import finetuned_classes
 from adefs_d2.recogniser.details import image_details, region_details
 from adefs_d2.recogniser.encoder import Encoder, with_progress
 from adefs_d2.recogniser.evaluating import compare
 from adefs_d2.recogniser.file import on_device
+from adefs_d2.recogniser.finds import PhotoFinds, find_in_photo, threshold_of
 from adefs_d2.recogniser.lessons import log_report
 from adefs_d2.recogniser.outputs import check_free
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW, Guess, Prediction
@@ -70,15 +74,70 @@ class Predictor:
         log_report(photos)
         return predictions
 
+    def find(
+        self, images: Images, *, min_score: float | None = None, **reading: Any
+    ) -> list[PhotoFinds]:
+        """The objects in each image, with their boxes, masks, scores and counts.
+
+        Args:
+            images: as for `predict`. Any labels that come with them are not used.
+            min_score: from 0 to 1, in place of the default threshold.
+            reading: `image_folder` and `skip_damaged`, as for `open_photos`.
+        """
+        threshold, generator = threshold_of(min_score), self.proposal_generator()
+        photos = open_photos(images, "find", **reading)
+        usable = photos.read_all()
+        found = self.find_in_images(
+            with_progress(usable, len(usable)), photos, generator, threshold
+        )
+        results = [finds for _, finds in found]
+        photos.check()
+        log_report(photos)
+        return results
+
+    def find_in_images(
+        self,
+        images: Iterable[LabelledImage],
+        photos: Photos,
+        generator: SegmentProposals,
+        threshold: float,
+    ) -> Iterator[tuple[LabelledImage, PhotoFinds]]:
+        """Each image as soon as it is done. `photos` counts any that fail to decode."""
+        for image in images:
+            try:
+                yield image, find_in_photo(self.encoder.model, generator, image, threshold)
+            except UserError as fault:
+                photos.left_out.add(DAMAGED, str(fault))
+
+    @property
+    def can_find(self) -> bool:
+        """Whether `evaluate` also scores `find`."""
+        return False
+
+    def proposal_generator(self) -> SegmentProposals:
+        """What proposes objects to `find`. Without examples, it outlines whatever it can."""
+        name = {"MODEL.PROPOSAL_GENERATOR.NAME": SegmentProposals.__name__}
+        generator = SegmentProposals(config_from_settings(self.encoder.settings | name))
+        generator.encoders.eval()  # loads them: a failed download must not pass for a damaged photo
+        return generator
+
     def evaluate(
-        self, labelled: Inputs, *, unknown_below: float = UNKNOWN_BELOW, **reading: Any
+        self,
+        labelled: Inputs,
+        *,
+        unknown_below: float = UNKNOWN_BELOW,
+        find: bool = True,
+        min_score: float | None = None,
+        **reading: Any,
     ) -> Evaluation:
         """Score the predictions for labelled images or boxes, given as to `Recogniser.teach`.
 
         An export's held-out splits are used. Photos that were taught are left out, and counted.
+        With `find`, a recogniser that can find objects is also scored on that, at `min_score`.
         """
         photos = open_photos(labelled, "evaluate", **reading)
-        images = [image for image in photos.read_all() if image.segments]
+        threshold, every_image = threshold_of(min_score), photos.read_all()
+        images = [image for image in every_image if image.segments]
         fresh = [image for image in images if not self.was_taught(image)]
         log_report(photos)
         if not fresh:
@@ -94,6 +153,12 @@ class Predictor:
             taught_photos=len(images) - len(fresh),
             left_out=photos.left_out.counts,
         )
+        scenes = [item for item in every_image if not (item.is_whole or self.was_taught(item))]
+        if find and self.can_find and scenes:
+            generator = self.proposal_generator()
+            found = self.find_in_images(with_progress(scenes, len(scenes)), photos, generator, 0)
+            pairs = ((image, finds.segments) for image, finds in found)
+            evaluation = replace(evaluation, finding=score_finds(pairs, self.labels, threshold))
         photos.check()
         return evaluation
 

@@ -1,6 +1,7 @@
 """The recogniser: taught from a few examples, saved, corrected, and taught more later."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,13 +13,15 @@ from adefs_d2.common.errors import UserError
 from adefs_d2.config import load_config, settings_of, with_settings
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
+from adefs_d2.modeling.finding.proposals import SegmentProposals
 from adefs_d2.modeling.query_head import NovelClasses, QueryHead
 from adefs_d2.recogniser.editing import edit_examples
 from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import ExampleSet
 from adefs_d2.recogniser.file import Content, on_device, read_recogniser, write_recogniser
+from adefs_d2.recogniser.finder import FINDER, PREDICT_ONLY, Finder
 from adefs_d2.recogniser.fitting import fit_head
-from adefs_d2.recogniser.lessons import read_lesson
+from adefs_d2.recogniser.lessons import Lesson, read_lesson
 from adefs_d2.recogniser.outputs import check_free
 from adefs_d2.recogniser.overview import LeaveOneOut, Overview, leave_one_out
 from adefs_d2.recogniser.predictor import Predictor
@@ -49,6 +52,7 @@ class Recogniser(Predictor):
         seed: int = 0,
         weights: PathLike | None = None,
         config: PathLike | None = None,
+        preset: str | None = None,
         device: str | None = None,
         **reading: Any,
     ) -> Self:
@@ -58,13 +62,21 @@ class Recogniser(Predictor):
             shots: use only this many examples of each class, drawn with `seed`.
             weights: a checkpoint of `adefs train`. Without it, the model is the pretrained trunk
                 of `config`, by default DINOv2-S.
+            preset: the networks for `find`: "default", "accurate", or "predict-only" for none.
+                With `weights` or `config`, there are none unless it is given.
             reading: `image_folder`, `skip_damaged` and `boxes_on`, as for `open_photos`.
         """
         lesson = read_lesson(examples, ExampleSet([], {}, []), shots, seed, **reading)
         encoder = load_encoder(weights, config, device)
-        taught = ExampleSet.of(lesson.items, encoder.embed(lesson.images), lesson.classes)
+        preset = preset or (PREDICT_ONLY if weights or config else "default")
+        finder = None if preset == PREDICT_ONLY else Finder.download(preset, encoder)
+        tensors, parts = encoder.embed(lesson.images), {}
+        if finder:
+            tensors |= finder.describe(lesson.images, lesson.items, known=None)
+            parts[FINDER] = finder.part
+        taught = ExampleSet.of(lesson.items, tensors, lesson.classes)
         unrelated = mean_of_unrelated(encoder)
-        return cls(Content(encoder, fit_head(taught, unrelated), taught, unrelated))
+        return cls(Content(encoder, fit_head(taught, unrelated), taught, unrelated, parts))
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | None = None) -> Self:
@@ -87,7 +99,7 @@ class Recogniser(Predictor):
         lesson = read_lesson(examples, self.examples, shots, seed, **reading)
         taught = self.examples.only(lesson.kept)
         if lesson.items:
-            taught = taught.extended(lesson.items, self._tensors_of(lesson.images))
+            taught = taught.extended(lesson.items, self._tensors_of(lesson, taught))
         if lesson.items or lesson.corrections:
             self._refit(taught)
         return len(lesson.items)
@@ -139,9 +151,29 @@ class Recogniser(Predictor):
     def _mix(self) -> str:
         return self.head.mix or "pooled"
 
-    def _tensors_of(self, images: Sequence[LabelledImage]) -> dict[str, Tensor]:
-        """All that is kept for each of these images' segments."""
-        return self.encoder.embed(images)
+    @property
+    def can_find(self) -> bool:
+        """Whether it was taught with the networks that `find` needs."""
+        return FINDER in self.parts
+
+    def proposal_generator(self) -> SegmentProposals:
+        if not self.can_find:
+            raise UserError(
+                "This recogniser can only predict: it is from an earlier version, or was taught "
+                "without the networks that find objects. Teach it again, with --preset default."
+            )
+        return self._finder.generator(self.examples)
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.parts[FINDER], self.encoder)
+
+    def _tensors_of(self, lesson: Lesson, known: ExampleSet) -> dict[str, Tensor]:
+        """All that is kept for each of the new examples."""
+        tensors = self.encoder.embed(lesson.images)
+        if self.can_find:
+            tensors |= self._finder.describe(lesson.images, lesson.items, known)
+        return tensors
 
     def _refit(self, examples: ExampleSet) -> None:
         """Every change of the examples ends here."""

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
+from adefs_d2.evaluation.detection import Unmatched
 from adefs_d2.evaluation.recognition import Evaluation, Mistake
 from adefs_d2.visualize.pages import jpeg_crop, write_page
 
 MAX_KINDS, MAX_PICTURES = 100, 400  # of mistakes, so that the page stays at a few megabytes
+MAX_FINDS = 120  # misses, and as many false finds
 
 
 def write_evaluation_page(path: Path, evaluation: Evaluation) -> None:
@@ -20,6 +22,7 @@ def write_evaluation_page(path: Path, evaluation: Evaluation) -> None:
         "evaluation": evaluation,
         "kinds": [(len(mistakes), mistakes[:each]) for mistakes in kinds],
         "shown": _count(kinds, each),
+        "most_finds": MAX_FINDS,
     }
     write_page(Path(path), "evaluation.html.j2", content, {"picture": _picture})
 
@@ -28,6 +31,6 @@ def _count(kinds: list[list[Mistake]], each: int) -> int:
     return sum(min(len(mistakes), each) for mistakes in kinds)
 
 
-def _picture(mistake: Mistake) -> bytes:
+def _picture(mistake: Mistake | Unmatched) -> bytes:
     image = mistake.image
     return jpeg_crop(image.read, image.width, mistake.box or (0, 0, image.width, image.height))

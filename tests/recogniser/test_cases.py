@@ -191,7 +191,8 @@ def birds(real_data):
     """A recogniser of four species from one photo each, their photos, and others to ask about."""
     folders = sorted((real_data / "CUB_200_2011/images").iterdir())[0::3]
     photos = {folder.name: sorted(folder.iterdir()) for folder in folders}
-    recogniser = Recogniser.teach({name: paths[0] for name, paths in photos.items()})
+    firsts = {name: paths[0] for name, paths in photos.items()}
+    recogniser = Recogniser.teach(firsts, preset="predict-only")
     return recogniser, photos, {name: paths[-3:] for name, paths in photos.items()}
 
 

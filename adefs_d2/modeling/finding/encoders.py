@@ -1,0 +1,83 @@
+"""Both networks' work on a photo or tile. It is most of the time, and the same for any classes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from adefs_d2.data.views import resize
+from adefs_d2.modeling.finding.segmenter import SIZE_MULTIPLE, Encoding, Segmenter
+from adefs_d2.modeling.finding.tiling import VIEW_SIDE, Window
+from adefs_d2.modeling.trunks import Trunk
+
+# From RGB in 0 to 255 to brightness, red against green, and green against blue.
+OPPONENT_COLOURS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [2, -2, 0], [0, 2, -2]]) / 255
+
+
+@dataclass
+class Tile:
+    """A photo, or a window of it, as the two networks see it."""
+
+    window: Window
+    photo_size: tuple[int, int]  # height and width
+    cells: Tensor  # (rows, columns, D): the trunk's features, on the CPU
+    colours: Tensor  # (rows, columns, 3)
+    encoding: Encoding
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.cells.shape[0], self.cells.shape[1]
+
+    def in_photo(self, boxes: Tensor) -> Tensor:
+        """From corners as shares of the tile to the photo's pixels."""
+        origin, sides = self._frame()
+        return origin + boxes * sides
+
+    def in_tile(self, boxes: Tensor) -> Tensor:
+        """The inverse of `in_photo`."""
+        origin, sides = self._frame()
+        return (boxes - origin) / sides
+
+    def _frame(self) -> tuple[Tensor, Tensor]:
+        x0, y0, x1, y1 = self.window
+        return torch.tensor([x0, y0] * 2), torch.tensor([x1 - x0, y1 - y0] * 2)
+
+
+class Encoders(nn.Module):
+    """The trunk says what is where, and the segmenter where things end.
+
+    Args:
+        trunk: takes any size. None if only outlines are needed.
+        segmenter_zoom: the side of the segmenter's input over that of the trunk's.
+    """
+
+    def __init__(self, trunk: Trunk | None, segmenter: Segmenter, segmenter_zoom: float) -> None:
+        super().__init__()
+        self.trunk, self.segmenter, self.segmenter_zoom = trunk, segmenter, segmenter_zoom
+
+    def forward(self, photo: Tensor, window: Window, side: float = VIEW_SIDE) -> Tile:
+        """Encode a window of a (3, H, W) RGB photo, resampled to about `side` squared pixels."""
+        x0, y0, x1, y1 = window
+        pixels = photo[:, y0:y1, x0:x1]
+        cells, encoding = self.encode(pixels, side)
+        grid = cells.shape[0], cells.shape[1]
+        colours = F.adaptive_avg_pool2d(_fitted(pixels, side, 1).float(), grid)
+        colours = colours.permute(1, 2, 0) @ OPPONENT_COLOURS.T
+        return Tile(window, (photo.shape[1], photo.shape[2]), cells, colours, encoding)
+
+    def encode(self, pixels: Tensor, side: float) -> tuple[Tensor, Encoding]:
+        """The trunk's cells, which have no channels if there is no trunk, and SAM's encoding."""
+        device = next(self.parameters()).device
+        enlarged = _fitted(pixels, side * self.segmenter_zoom, SIZE_MULTIPLE)
+        encoding = self.segmenter.encode(enlarged.to(device).float())
+        if self.trunk is None:
+            return encoding.coarse[:, :, :0].cpu(), encoding
+        image = _fitted(pixels, side, self.trunk.stride).to(device).float()
+        return self.trunk(image[None])["map"][0].permute(1, 2, 0).cpu(), encoding
+
+
+def _fitted(image: Tensor, side: float, multiple: int) -> Tensor:
+    height, width = image.shape[1:]
+    scale = side / (height * width) ** 0.5
+    return resize(image, *(max(round(n * scale / multiple), 1) * multiple for n in (height, width)))

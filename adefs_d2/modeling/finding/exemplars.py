@@ -1,0 +1,137 @@
+"""What is kept of each example, so that classes can be added and edited without the photos."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_iou
+
+from adefs_d2.modeling.finding.encoders import Encoders, Tile
+from adefs_d2.modeling.finding.regions import Regions, Rows, mean_under, shapes_of, sides_of
+from adefs_d2.modeling.finding.segmenter import Masks
+from adefs_d2.modeling.finding.tiling import Window, tiles, zoom_for
+
+SURROUNDINGS = 32  # clusters that stand for the cells of an example's photo
+CLOSE_UP_SIDE = 224  # pixels: a close-up is shrunk to the size of a large object in a scene
+CLOSE_UP_MARGIN = 0.05  # of each side, outside the box that the segmenter is given
+LEAST_AGREEMENT = 0.3  # IoU of the mask's box with the user's, below which the mask is wrong
+BOXES_AT_ONCE = 16
+
+MaskOf = Callable[[int], Tensor | None]
+
+
+@dataclass
+class Exemplars(Rows):
+    """One row an example."""
+
+    vectors: Tensor  # (N, D): the trunk's mean under the mask
+    colours: Tensor  # (N, 3)
+    shapes: Tensor  # (N, 3), as `shapes_of` gives them
+    margins: Tensor  # (N, 4): how far the user's box passes the mask's, in shares of its sides
+    photo_sides: Tensor  # (N,) logarithms
+    in_scene: Tensor  # (N,) False for a close-up, which tells neither a size nor a habit
+    surroundings: Tensor  # (N, SURROUNDINGS, D) fp16: the photo, unlabelled objects included
+
+    @classmethod
+    def blank(cls, count: int, channels: int) -> Self:
+        """With the shapes that stored rows must have."""
+        return cls(
+            vectors=torch.zeros(count, channels),
+            colours=torch.zeros(count, 3),
+            shapes=torch.zeros(count, 3),
+            margins=torch.zeros(count, 4),
+            photo_sides=torch.zeros(count),
+            in_scene=torch.zeros(count, dtype=torch.bool),
+            surroundings=torch.zeros(count, SURROUNDINGS, channels, dtype=torch.half),
+        )
+
+
+def describe_examples(
+    encoders: Encoders, photo: Tensor, boxes: Tensor, mask_of: MaskOf = lambda _: None
+) -> Exemplars:
+    """For (N, 4) corners in a (3, H, W) photo, each at the zoom at which it will be looked for.
+
+    `mask_of` gives a row's (H, W) mask. Where it gives None, the segmenter outlines the box.
+    """
+    by_window: dict[Window, list[int]] = defaultdict(list)
+    for row, box in enumerate(boxes):
+        by_window[_window_for(box, photo.shape[1], photo.shape[2])].append(row)
+    parts = []
+    for window, rows in by_window.items():
+        tile = encoders(photo, window)
+        for start in range(0, len(rows), BOXES_AT_ONCE):
+            some = rows[start : start + BOXES_AT_ONCE]
+            parts.append(_describe(encoders, tile, boxes[some], map(mask_of, some)))
+    order = torch.tensor([row for rows in by_window.values() for row in rows])
+    return Exemplars.cat(parts)[order.argsort()]
+
+
+def describe_close_up(encoders: Encoders, photo: Tensor) -> Exemplars:
+    """For a photo that shows one object, and has no box."""
+    tile = encoders(photo, (0, 0, photo.shape[2], photo.shape[1]), CLOSE_UP_SIDE)
+    box = tile.in_photo(torch.tensor([[CLOSE_UP_MARGIN] * 2 + [1 - CLOSE_UP_MARGIN] * 2]))
+    return _describe(encoders, tile, box, [None], in_scene=False)
+
+
+def cluster_means(vectors: Tensor, count: int, steps: int = 4) -> Tensor:
+    """k-means from evenly spaced rows, so the same every time."""
+    means = vectors[torch.linspace(0, len(vectors) - 1, count).long()]
+    for _ in range(steps):
+        nearest = (vectors @ means.T - means.square().sum(dim=1) / 2).argmax(dim=1)
+        sizes = nearest.bincount(minlength=count)[:, None]
+        sums = torch.zeros_like(means).index_add(0, nearest, vectors)
+        means = (sums / sizes).where(sizes > 0, means)
+    return means
+
+
+def _window_for(box: Tensor, height: int, width: int) -> Window:
+    """The tile in which the box lies furthest from the edges."""
+    windows = tiles(height, width, zoom_for(float(sides_of(box).prod().sqrt()), height, width))
+    clearance = (box - torch.tensor(windows)) * torch.tensor([1, 1, -1, -1])
+    return windows[int(clearance.amin(dim=1).argmax())]
+
+
+def _describe(
+    encoders: Encoders,
+    tile: Tile,
+    boxes: Tensor,
+    masks: Iterable[Tensor | None],
+    in_scene: bool = True,
+) -> Exemplars:
+    given = tile.in_tile(boxes).clamp(0, 1)
+    outlined = encoders.segmenter.in_boxes(tile.encoding, given)
+    regions = Regions.of(outlined, tile.grid)
+    agreement = box_iou(regions.boxes, given).diagonal().nan_to_num()
+    if (failed := agreement < (LEAST_AGREEMENT if in_scene else LEAST_AGREEMENT / 4)).any():
+        logits = outlined.logits.cpu().clone()
+        logits[failed] = torch.stack([_filled(box, logits.shape[1:]) for box in given[failed]])
+        regions = Regions.of(Masks(logits, outlined.quality), tile.grid)
+
+    cover, (x0, y0, x1, y1) = regions.cover.clone(), tile.window
+    for row, mask in enumerate(masks):
+        if mask is not None and mask[y0:y1, x0:x1].any():
+            cover[row] = F.adaptive_avg_pool2d(mask[None, y0:y1, x0:x1].float(), tile.grid)[0]
+    outwards = (given - regions.boxes) * torch.tensor([-1, -1, 1, 1])
+    surroundings = cluster_means(tile.cells.flatten(0, 1), SURROUNDINGS).half()
+    return Exemplars(
+        mean_under(cover, tile.cells),
+        mean_under(cover, tile.colours),
+        shapes_of(regions, tile),
+        outwards / sides_of(regions.boxes).repeat(1, 2) * ~failed[:, None],
+        torch.full((len(boxes),), math.log(math.prod(tile.photo_size)) / 2),
+        torch.full((len(boxes),), in_scene),
+        surroundings.expand(len(boxes), -1, -1),
+    )
+
+
+def _filled(box: Tensor, shape: Sequence[int]) -> Tensor:
+    """Logits of the mask that is the whole box."""
+    x0, y0, x1, y1 = (box * torch.tensor([shape[1], shape[0]] * 2)).tolist()
+    logits = -torch.ones(*shape)
+    logits[math.floor(y0) : math.ceil(y1), math.floor(x0) : math.ceil(x1)] = 1
+    return logits

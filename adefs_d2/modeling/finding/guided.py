@@ -1,0 +1,167 @@
+"""The proposal generator of a recogniser: its examples say where to prompt, and what to keep."""
+
+import torch
+from detectron2.structures import Boxes, Instances, pairwise_ioa
+from torch import Tensor
+from torchvision.ops import nms
+
+from adefs_d2.modeling.finding.classes import TaughtClasses
+from adefs_d2.modeling.finding.cues import (
+    SHORTLIST,
+    Cues,
+    HeatMap,
+    mask_cues,
+    naming_check_cues,
+    object_check_cues,
+    rival_cues,
+    touched_edges,
+)
+from adefs_d2.modeling.finding.encoders import Encoders, Tile
+from adefs_d2.modeling.finding.presets import Preset
+from adefs_d2.modeling.finding.proposals import SegmentProposals, is_featureless
+from adefs_d2.modeling.finding.regions import Regions
+from adefs_d2.modeling.finding.scorers import Scorers
+from adefs_d2.modeling.finding.search import Search
+from adefs_d2.modeling.finding.tiling import tiles
+
+MIN_SCORE = 0.2  # every cue is measured against the examples, so one threshold serves every task
+MIN_BEST_SCORE = 0.35  # a photo with no find this sure most often holds nothing
+MAX_FINDS = 2000  # in a photo
+OVERLAP_IN_TILE, OVERLAP_ACROSS_TILES = 0.6, 0.5  # IoU of two boxes of one object
+WORTH_A_CHECK, WORTH_KEEPING = 0.06, 0.002  # scores
+GROUP = 8  # surer finds of its class inside a box, which make it a crowd or its background
+SEEDS = 16  # the best masks, whose hot patches are tried as boxes
+
+
+class GuidedProposals(SegmentProposals):
+    """Its proposals also have a `shortlist` of classes, and their `class_logits`."""
+
+    def __init__(
+        self,
+        encoders: Encoders,
+        preset: Preset,
+        box_growth: float,
+        classes: TaughtClasses,
+        scorers: Scorers,
+    ) -> None:
+        super().__init__(
+            load_encoders=lambda: encoders, preset=preset, box_growth=box_growth, limit=MAX_FINDS
+        )
+        self.classes, self.scorers = classes, scorers
+
+    def propose(self, photo: Tensor) -> Instances:
+        size, self.cut_short = (photo.shape[1], photo.shape[2]), False
+        proposals = self.no_proposals(size)
+        windows = [window for zoom in self.classes.zooms(*size) for window in tiles(*size, zoom)]
+        for x0, y0, x1, y1 in windows:
+            if is_featureless(photo[:, y0:y1, x0:x1]):
+                continue
+            tile = self.encoders(photo, (x0, y0, x1, y1))
+            heat_map = HeatMap.of(tile, self.classes)
+            if (regions := self.search(tile, heat_map)) is not None:
+                own = _whole_objects(self.select(regions, tile, heat_map), tile)
+                proposals = self._best(Instances.cat([proposals, own]), len(windows) > 1)
+        return proposals
+
+    def search(self, tile: Tile, heat_map: HeatMap) -> Regions | None:
+        """All the masks that the prompts give."""
+
+        def judge(regions: Regions) -> Tensor:
+            return self.scorers.mask(mask_cues(regions, tile, self.classes, heat_map)[1]).amax(
+                dim=1
+            )
+
+        search = Search(self.encoders.segmenter, tile, judge)
+        interest = self.classes.relative_heat(heat_map.heat).view(tile.grid)
+        search.prompt_points(interest, self.preset.patience)
+        self.cut_short |= search.was_cut_short
+        if not search.parts:
+            return None
+        regions, logits = Regions.cat(search.parts), torch.cat(search.logits)
+        seeds = regions[nms(regions.boxes, logits, OVERLAP_IN_TILE)[:SEEDS]]
+        likeliest = mask_cues(seeds, tile, self.classes, heat_map)[0][:, 0]
+        search.prompt_boxes(seeds.cover, heat_map.heat.T[likeliest].view_as(seeds.cover))
+        return Regions.cat(search.parts)
+
+    def select(self, regions: Regions, tile: Tile, heat_map: HeatMap) -> Instances:
+        """One proposal for each object among the masks."""
+        shortlist, cues = mask_cues(regions, tile, self.classes, heat_map)
+        kept, among_rivals = keep_distinct(regions, shortlist, cues, self.scorers)
+        proposals = self.proposals_of(regions[kept], self.scorers.among_rivals(among_rivals), tile)
+        proposals.shortlist = shortlist[kept]
+        proposals.class_logits = self.scorers.naming(cues)[kept]
+        likeliest = proposals.shortlist.gather(1, proposals.class_logits.argmax(1, keepdim=True))
+        drawn = self.classes.habit(proposals.object_boxes.tensor, likeliest[:, 0])
+        proposals.proposal_boxes = self.crop_boxes(drawn, tile.photo_size)
+        return proposals
+
+    def no_proposals(self, size: tuple[int, int]) -> Instances:
+        proposals = super().no_proposals(size)
+        proposals.class_logits = torch.zeros(0, min(SHORTLIST, len(self.classes)))
+        proposals.shortlist = proposals.class_logits.long()
+        return proposals
+
+    def worth_describing(self, proposals: Instances) -> int:
+        return min(
+            self.preset.checks, int((proposals.objectness_logits.sigmoid() > WORTH_A_CHECK).sum())
+        )
+
+    def finds(self, proposals: Instances, described: Instances) -> Instances:
+        """Each object under its best class and, always below `MIN_SCORE`, its runners-up."""
+        objectness, class_logits = (
+            proposals.objectness_logits.clone(),
+            proposals.class_logits.clone(),
+        )
+        if count := len(described):
+            first, described = proposals[:count], described.to("cpu")
+            class_logits[:count] = self.scorers.checked_naming(naming_check_cues(first, described))
+            cues = object_check_cues(first, described, class_logits[:count])
+            objectness[:count] = self.scorers.checked(cues)
+        chances, order = class_logits.softmax(dim=1).sort(dim=1, descending=True)
+        chances[:, 1:] *= 2 * MIN_SCORE  # a runner-up's chance is at most a half
+        scores = objectness.sigmoid()[:, None] * chances
+        if (scores < MIN_BEST_SCORE).all():
+            scores *= MIN_SCORE / MIN_BEST_SCORE
+        rows, ranks = (scores > WORTH_KEEPING).nonzero(as_tuple=True)
+        classes = proposals.shortlist.gather(1, order)[rows, ranks]
+        found = Instances(
+            proposals.image_size,
+            pred_boxes=Boxes(self.classes.habit(proposals.object_boxes.tensor[rows], classes)),
+            pred_classes=classes,
+            scores=scores[rows, ranks],
+            pred_masks=proposals.masks[rows],
+            mask_boxes=proposals.mask_boxes[rows],
+        )
+        found.pred_boxes.clip(found.image_size)
+        found = found[found.scores.argsort(descending=True)[:MAX_FINDS]]
+        return found[~_is_group(found)]
+
+    def _best(self, proposals: Instances, is_tiled: bool) -> Instances:
+        logits = proposals.objectness_logits
+        kept = nms(proposals.object_boxes.tensor, logits, OVERLAP_ACROSS_TILES if is_tiled else 1)
+        self.cut_short |= bool((logits[kept[MAX_FINDS:]].sigmoid() > MIN_SCORE).any())
+        return proposals[kept[:MAX_FINDS]]
+
+
+def keep_distinct(
+    regions: Regions, shortlist: Tensor, cues: Cues, scorers: Scorers
+) -> tuple[Tensor, Cues]:
+    """The rows that survive NMS, best first, and their cues for `Scorers.among_rivals`."""
+    logits, best = scorers.mask(cues).max(dim=1, keepdim=True)
+    kept = nms(regions.boxes, logits[:, 0], OVERLAP_IN_TILE)
+    return kept, rival_cues(regions, kept, logits[:, 0], shortlist.gather(1, best)[:, 0])
+
+
+def _is_group(found: Instances) -> Tensor:
+    """For finds that are sorted, best first."""
+    holds = pairwise_ioa(found.pred_boxes, found.pred_boxes) > 0.9
+    members = (found.pred_classes[:, None] == found.pred_classes) & (found.scores >= MIN_SCORE)
+    return (holds & members).tril(-1).sum(dim=1) >= GROUP
+
+
+def _whole_objects(proposals: Instances, tile: Tile) -> Instances:
+    """Without those that the tile cuts off: a neighbour or the whole photo has them."""
+    height, width = tile.photo_size
+    is_inner = torch.tensor(tile.window) != torch.tensor([0, 0, width, height])
+    is_cut = touched_edges(tile.in_tile(proposals.object_boxes.tensor)) & is_inner
+    return proposals[~is_cut.any(dim=1)]

@@ -1,0 +1,81 @@
+"""The pretrained networks that find objects, and how much time they may spend."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from adefs_d2.common.errors import UserError
+from adefs_d2.modeling.finding.encoders import Encoders
+from adefs_d2.modeling.finding.segmenter import Segmenter
+from adefs_d2.modeling.products import freeze_linear_layers
+from adefs_d2.modeling.trunks.timm_trunk import TimmTrunk
+
+SEGMENTER = "facebook/sam2.1-hiera-tiny"
+GENERIC_CELLS = Path(__file__).with_name("generic_cells.safetensors")
+
+
+@dataclass(frozen=True)
+class Preset:
+    trunk: str  # timm's name
+    segmenter_zoom: float
+    patience: int  # rounds of prompts that may bring nothing new
+    checks: int  # objects of a photo that the ROI heads see in a window of their own
+    grid_side: int  # points along each side, where no examples guide them
+
+
+PRESETS = {
+    "default": Preset("vit_small_patch14_reg4_dinov2.lvd142m", 1.0, 3, 8, 12),
+    "accurate": Preset("vit_base_patch14_reg4_dinov2.lvd142m", 1.6, 4, 24, 16),
+}
+
+
+def preset_named(name: str) -> Preset:
+    if name not in PRESETS:
+        raise UserError(f"There is no preset {name!r}. Choose from: {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
+
+def generic_cells(preset: Preset) -> Tensor:
+    """(M, D) clusters of the trunk's cells in everyday photos, from `benchmarks.finding.fit`."""
+    return safetensors.torch.load_file(GENERIC_CELLS)[preset.trunk].float()
+
+
+def build_encoders(
+    preset: Preset, device: str, *, download: bool, with_trunk: bool = True
+) -> Encoders:
+    """With pretrained weights, or else with weights that a file is about to replace."""
+    try:
+        with torch.random.fork_rng([]):  # building a network draws from the caller's generator
+            trunk = _trunk(preset.trunk, download) if with_trunk else None
+            sam = _sam(download)
+    except (UserError, OSError) as error:
+        raise UserError(
+            f"Could not download the weights that find objects ({SEGMENTER} and {preset.trunk}). "
+            "The first use needs access to huggingface.co."
+        ) from error
+    freeze_linear_layers(sam.vision_encoder)
+    encoders = Encoders(trunk, Segmenter(sam), preset.segmenter_zoom)
+    return encoders.requires_grad_(False).eval().to(device)
+
+
+def _trunk(name: str, download: bool) -> TimmTrunk:
+    model: dict[str, Any] = {
+        "TIMM": {"NAME": name, "PRETRAINED": download},
+        "BACKBONE": {"FROZEN": True},
+    }
+    model |= {"WEIGHTS": "", "DEVICE": "cpu"}
+    return TimmTrunk(CfgNode({"MODEL": model, "INPUT": {"VIEW": "image"}}))
+
+
+def _sam(download: bool) -> Any:
+    from transformers import Sam2Config, Sam2Model, logging  # takes seconds to import
+
+    if not download:
+        return Sam2Model(Sam2Config())  # whose defaults are those of the tiny model
+    logging.disable_progress_bar()
+    return Sam2Model.from_pretrained(SEGMENTER, config=Sam2Config(), use_safetensors=True)
