@@ -28,6 +28,7 @@ class Features:
     object_weights: Tensor | None = None  # (R, h * w), set by pooling in a region's own window
     coarser: Sequence[Tensor] = ()  # the further levels of a pyramid, each at twice the stride
     sizes: Sequence[tuple[int, int]] = ()  # each view's height and width, without padding
+    windows: Tensor | None = None  # (N, 3, H, W): the views' pixels, for further encoders
     summaries: Tensor | None = None  # (N, C) for regions' own windows: a class token, or the mean
     targets: Mapping[str, Targets] = field(default_factory=dict)  # by source, if there are labels
 

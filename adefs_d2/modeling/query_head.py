@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.modeling.name_prior import NamePrior
 
 # Whether the pooled vector and the summary take part. The whole image's summary wins on
 # object-centred photographs, and pooling on objects in scenes.
@@ -79,17 +80,22 @@ class QueryHead(nn.Module):
     Args:
         mix: one of `MIXES`, or None for the pooled vector as it is.
         familiarity: without it, everything is familiar.
+        prior: what the classes' names add. It may bring further classes, which come last.
     """
 
     def __init__(
-        self, mix: str | None, scorer: LinearScorer, familiarity: Familiarity | None = None
+        self,
+        mix: str | None,
+        scorer: LinearScorer,
+        familiarity: Familiarity | None = None,
+        prior: NamePrior | None = None,
     ) -> None:
         super().__init__()
-        self.mix, self.scorer, self.familiarity = mix, scorer, familiarity
+        self.mix, self.scorer, self.familiarity, self.prior = mix, scorer, familiarity, prior
 
     @classmethod
     def blank(
-        cls, mix: str, familiarity_mix: str, widths: tuple[int, int], classes: int
+        cls, mix: str, familiarity_mix: str, widths: tuple[int, int], classes: int, encoded: int = 0
     ) -> "QueryHead":
         """With the shapes that stored weights must have."""
 
@@ -98,16 +104,23 @@ class QueryHead(nn.Module):
             return torch.zeros(classes, width), torch.zeros(classes)
 
         weight, bias = zeros(mix)
+        weight = F.pad(weight, (0, encoded))
         scorer = LinearScorer(torch.zeros(weight.shape[1]), weight, bias)
         return cls(mix, scorer, Familiarity(familiarity_mix, *zeros(familiarity_mix)))
 
-    def forward(self, pooled: Tensor, summaries: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, classes) probabilities and (N,) familiarities."""
+    def forward(
+        self, pooled: Tensor, summaries: Tensor, encoded: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """(N, classes) probabilities and (N,) familiarities. `encoded` is from further encoders."""
         vectors = mixed(pooled, summaries, self.mix) if self.mix else pooled
-        probabilities = self.scorer(vectors).softmax(dim=1)
+        logits = self.scorer(vectors if encoded is None else torch.cat([vectors, encoded], dim=1))
         if self.familiarity is None:
-            return probabilities, torch.ones_like(pooled[:, 0])
-        return probabilities, self.familiarity(pooled, summaries)
+            familiarity = torch.ones_like(pooled[:, 0])
+        else:
+            familiarity = self.familiarity(pooled, summaries)
+        if self.prior is None:
+            return logits.softmax(dim=1), familiarity
+        return self.prior(logits, familiarity, encoded)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The classification branch, and the supervision sources that work on regions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class GivenRegionHeads(ROIHeads):
     feature_size: int
     grid_side: int | None  # set if embedding reads the map only through RoIAlign of this size
     uses_attributes = False  # whether labelled examples are embedded with their attributes
+    # A recogniser's further encoders, from the windows to `encoded`. The weights leave them out.
+    encoders: Callable[[Tensor, Features], Tensor] | None = None
 
     def __init__(
         self,
@@ -113,6 +115,7 @@ class GivenRegionHeads(ROIHeads):
         shared.rois = rois_of([item.proposal_boxes.tensor for item in proposals])
         if not self.training:
             shared.sizes = [item.image_size for item in proposals]
+            shared.windows = images.tensor if self.encoders else None
             fields = self.predict(shared)
             if "mask_boxes" in fields and not isinstance(features, FeatureMaps):
                 _fit_masks_to_boxes(fields)
@@ -141,10 +144,14 @@ class GivenRegionHeads(ROIHeads):
         summaries = pooled[:, :0] if features.summaries is None else features.summaries.float()
         fields: dict[str, Any] = {"pred_boxes": Boxes(boxes), "proposal_boxes": Boxes(boxes)}
         fields |= {"features": pooled, "summaries": summaries}
+        if self.encoders and features.windows is not None:
+            fields["encoded"] = self.encoders(features.windows, features)
         if self.novel:
             with torch.autocast(pooled.device.type, enabled=False):
                 head = self.novel.head.to(pooled.device)
-                fields["pred_probabilities"], fields["familiarity"] = head(pooled, summaries)
+                fields["pred_probabilities"], fields["familiarity"] = head(
+                    pooled, summaries, fields.get("encoded")
+                )
         elif (logits := self.base_logits(features.vectors)) is not None:
             fields["pred_probabilities"] = logits.float().softmax(dim=1)
         if "pred_probabilities" in fields:

@@ -48,9 +48,9 @@ def changing(
     with locked(target, wait=True):
         check_free(target, overwrite)
         recogniser = Recogniser.load(path, device=device)
-        before = recogniser.examples
+        before = recogniser.head
         yield recogniser
-        if output or recogniser.examples is not before:
+        if output or recogniser.head is not before:
             recogniser.save(target, overwrite=overwrite)
 
 

@@ -1,6 +1,6 @@
 """Removes and relabels examples, and renames, merges and removes classes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,20 +11,25 @@ from adefs_d2.sources.class_names import class_key, clean_name
 
 def edit_examples(
     examples: ExampleSet,
+    untaught: Sequence[str],
     *,
     remove: Iterable[str],
     relabel: Mapping[str, str],
     rename: Mapping[str, str],
     merge: Mapping[str, str],
     remove_classes: Iterable[str],
-) -> tuple[ExampleSet, list[str]]:
-    """The changed set, and a line for each change. The arguments are `Recogniser.edit`'s."""
-    fates, changes = _fates_of_classes(examples, rename, merge, remove_classes)
+) -> tuple[ExampleSet, dict[str, str | None], list[str]]:
+    """The changed set, each class's new name or None, and a line for each change.
+
+    `untaught` classes have a name and no example. The other arguments are `Recogniser.edit`'s.
+    """
+    counts = examples.counts | dict.fromkeys(untaught, 0)
+    fates, changes = _fates_of_classes(counts, rename, merge, remove_classes)
     labels = [fates[item.label] for item in examples.items]
     for text, label in relabel.items():
         name = clean_name(label)
         in_use = [label for label in dict.fromkeys([*fates.values(), *labels]) if label]
-        before = known_spelling(name, examples.labels)
+        before = known_spelling(name, list(counts))
         target = (before and fates[before]) or known_spelling(name, in_use) or name
         new = "" if target in fates.values() else ", a new class"
         for row in find_example(examples, text):
@@ -43,8 +48,10 @@ def edit_examples(
         raise UserError("That would leave no example. A recogniser needs at least one.")
     order = [label for label in fates.values() if label]
     edited = examples.only(dict(kept.values()), order)
-    emptied = [label for label in dict.fromkeys(order) if label not in edited.labels]
-    return edited, changes + [f"The class {label} has no example left" for label in emptied]
+    left = {*edited.labels, *(fates[label] for label in untaught)}
+    emptied = [label for label in dict.fromkeys(order) if label not in left]
+    fates = {old: new if new in left else None for old, new in fates.items()}
+    return edited, fates, changes + [f"The class {label} has no example left" for label in emptied]
 
 
 def find_example(examples: ExampleSet, text: str) -> list[int]:
@@ -68,35 +75,35 @@ def find_example(examples: ExampleSet, text: str) -> list[int]:
 
 
 def _fates_of_classes(
-    examples: ExampleSet,
+    counts: Mapping[str, int],
     rename: Mapping[str, str],
     merge: Mapping[str, str],
     remove_classes: Iterable[str],
 ) -> tuple[dict[str, str | None], list[str]]:
     """What each class will be called, or None if it goes; and the changes in words."""
-    renamed = {_find_class(examples, old): clean_name(new) for old, new in rename.items()}
-    merged = {_find_class(examples, a): _find_class(examples, b) for a, b in merge.items()}
-    removed = list(dict.fromkeys(_find_class(examples, label) for label in remove_classes))
+    labels = list(counts)
+    renamed = {_find_class(labels, old): clean_name(new) for old, new in rename.items()}
+    merged = {_find_class(labels, a): _find_class(labels, b) for a, b in merge.items()}
+    removed = list(dict.fromkeys(_find_class(labels, label) for label in remove_classes))
     changed = [*renamed, *merged, *removed]
     gone_targets = [target for target in merged.values() if target in (*merged, *removed)]
     if clashes := [label for label in changed if changed.count(label) > 1] + gone_targets:
         raise UserError(f"The changes to the class {clashes[0]!r} conflict. Make one at a time.")
 
-    staying = [label for label in examples.labels if label not in (*merged, *removed)]
+    staying = [label for label in labels if label not in (*merged, *removed)]
     names = {label: renamed.get(label, label) for label in staying}
     keys = [class_key(name) for name in names.values()]
     for old, new in renamed.items():
         if keys.count(class_key(new)) > 1:
             raise UserError(f"There is a class {new!r} already. To join {old!r} to it, merge them.")
-    counts = examples.counts
     changes = [f"Renamed {old} to {new}" for old, new in renamed.items()]
     changes += [f"Merged {old} into {new} (examples: {counts[old]})" for old, new in merged.items()]
     changes += [f"Removed the class {old} (examples: {counts[old]})" for old in removed]
-    fates = {label: names.get(merged.get(label, label)) for label in [*staying, *examples.labels]}
+    fates = {label: names.get(merged.get(label, label)) for label in [*staying, *labels]}
     return fates, changes
 
 
-def _find_class(examples: ExampleSet, text: str) -> str:
-    if not (label := known_spelling(text, examples.labels)):
-        raise UserError(f"No class is called {text!r}. There are: {some_of(examples.labels, 30)}.")
+def _find_class(labels: Sequence[str], text: str) -> str:
+    if not (label := known_spelling(text, labels)):
+        raise UserError(f"No class is called {text!r}. There are: {some_of(labels, 30)}.")
     return label

@@ -16,6 +16,7 @@ from adefs_d2.data.views import corners, grow_boxes, origins_and_sides
 from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.pooling import TIGHT_BOX_GROWTH
 from adefs_d2.modeling.postprocessing import Output
+from adefs_d2.recogniser.further_encoders import FurtherEncoders
 from adefs_d2.sources import LabelledImage
 
 HUGE_PIXELS = 30_000_000  # decoded, they take four bytes each
@@ -28,9 +29,11 @@ class Encoder:
     model: RegionClassifier
     settings: dict[str, Any]
     box_growth: float = TIGHT_BOX_GROWTH
+    further: FurtherEncoders | None = None
 
     def __post_init__(self) -> None:
         self.model.requires_grad_(False).eval()
+        self.model.roi_heads.encoders = self.further
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -48,6 +51,8 @@ class Encoder:
 
         An image that fails to decode raises `UserError`, or is passed over after `on_fault`.
         """
+        if self.further:
+            self.further.modules.eval()  # builds them: their damage must not pass for a photo's
         for record, output in self.model.describe(map(self._record, images)):
             if isinstance(output, UserError):
                 if not on_fault:
@@ -60,11 +65,12 @@ class Encoder:
             yield record["photo"], output
 
     def embed(self, images: Sequence[LabelledImage]) -> dict[str, Tensor]:
-        """The vectors "pooled" and "summaries", with a row for each of the images' segments."""
+        """The vectors "pooled", "summaries" and any "encoded", with a row for each segment."""
         outputs = self.describe(with_progress(images, len(images)))
-        vectors = [(said["instances"].features, said["instances"].summaries) for _, said in outputs]
-        pooled, summaries = map(torch.cat, zip(*vectors, strict=True))
-        return {"pooled": pooled, "summaries": summaries}
+        fields = {"pooled": "features", "summaries": "summaries"}
+        fields |= {"encoded": "encoded"} if self.further else {}
+        rows = [[said["instances"].get(field) for field in fields.values()] for _, said in outputs]
+        return dict(zip(fields, map(torch.cat, zip(*rows, strict=True)), strict=True))
 
     def _record(self, image: LabelledImage) -> Record:
         tight = corners(torch.tensor([segment.box for segment in image.segments]).float())

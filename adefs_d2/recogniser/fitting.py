@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from adefs_d2.fewshot.classifiers.prior import weigh_prior
 from adefs_d2.fewshot.classifiers.ridge import Ridge
+from adefs_d2.fewshot.classifiers.with_encoders import targets_beside
 from adefs_d2.fewshot.familiarity import MAX_CLASS_WEIGHT, Likenesses, fit_familiarity
 from adefs_d2.fewshot.near_copies import group_classes, group_means, merge
+from adefs_d2.modeling.name_prior import NamePrior
 from adefs_d2.modeling.query_head import MIXES, Familiarity, LinearScorer, QueryHead, mixed
 from adefs_d2.recogniser.examples import ExampleSet
 
@@ -27,9 +30,14 @@ Unrelated = Mapping[str, Tensor]  # by tensor's name, the mean unit vector of un
 
 
 class DistinctExamples:
-    """One example for each group of near copies. `groups` gives each example's."""
+    """One example for each group of near copies. `groups` gives each example's.
 
-    def __init__(self, examples: ExampleSet, unrelated: Unrelated) -> None:
+    `names` has the vector of each class's name, and then of any classes without examples.
+    """
+
+    def __init__(
+        self, examples: ExampleSet, unrelated: Unrelated, names: Tensor | None = None
+    ) -> None:
         pooled, summaries = examples.tensors["pooled"], examples.tensors["summaries"]
         whole_images = sum(item.box is None for item in examples.items)
         self.has_summaries = summaries.shape[1] > 0
@@ -45,10 +53,17 @@ class DistinctExamples:
         # Left out, a class's only example cannot be right, and one of the only class not wrong.
         self.testable = (counts[self.classes] > 1) & (len(counts) > 1)
         self._vectors = merge(pooled, self.groups), merge(summaries, self.groups)
+        self._encoded = group_means(examples.tensors.get("encoded", pooled[:, :0]), self.groups)
+        # Without names, vectors of no width give cosines of 0, which add nothing.
+        self._names = torch.zeros(len(counts), 0) if names is None else names
+        cosines = self._encoded[:, : self._names.shape[1]] @ self._names[: len(counts)].T
+        self.prior = weigh_prior(cosines, self.classes)
+        self._prior_scores = self.prior.slopes(cosines)
+        self.targets = targets_beside(self._prior_scores, self.classes)
 
     def centred(self, mix: str) -> tuple[Tensor, Tensor]:
         """The mean of the classes' means, and the examples as unit vectors from there."""
-        vectors = mixed(*self._vectors, mix)
+        vectors = torch.cat([mixed(*self._vectors, mix), self._encoded], dim=1)
         centre = group_means(vectors, self.classes).mean(dim=0)
         return centre, F.normalize(vectors - centre, dim=1)
 
@@ -57,13 +72,23 @@ class DistinctExamples:
         if not self.testable.any():
             return torch.zeros(0, int(self.classes.max()) + 1)
         units = self.centred(mix)[1]
-        scores = leave_one_out_scores(units, self.classes) + head_starts(units, self.classes)
-        return scores[self.testable]
+        scores = leave_one_out_scores(units, self.classes, self.targets) + self._prior_scores
+        return (scores + head_starts(units, self.classes) + self.prior.offsets)[self.testable]
+
+    def name_prior(self, sharpness: float) -> NamePrior:
+        """For logits that are `sharpness` times the ridge's scores."""
+        trust, (_, width) = self.prior.trust, self._names.shape
+        slopes = sharpness * self.prior.slopes(self._names[: len(trust)].T).T
+        means = group_means(self._encoded[:, :width], self.classes)
+        return NamePrior.fitted(slopes, self._names, trust, means)
 
 
-def fit_head(examples: ExampleSet, unrelated: Unrelated) -> QueryHead:
-    """A ridge classifier on the features that suit the examples, and their familiarity."""
-    distinct = DistinctExamples(examples, unrelated)
+def fit_head(examples: ExampleSet, unrelated: Unrelated, names: Tensor | None = None) -> QueryHead:
+    """A ridge classifier on the features that suit the examples, and their familiarity.
+
+    With the vectors of the classes' `names`, it has a prior too.
+    """
+    distinct = DistinctExamples(examples, unrelated, names)
     classes, usual = distinct.classes, distinct.usual_mix
     tested = classes[distinct.testable]
     can_choose = distinct.has_summaries and 2 * len(tested.unique()) > len(examples.labels)
@@ -76,12 +101,13 @@ def fit_head(examples: ExampleSet, unrelated: Unrelated) -> QueryHead:
 
     mix = min(left_out, key=error)
     centre, units = distinct.centred(mix)
-    coefficients, bias = Ridge(PENALTY).solve(units @ units.T, classes)
-    bias = bias + head_starts(units, classes)
+    coefficients, bias = Ridge(PENALTY).regress(units @ units.T, classes, distinct.targets)
+    bias = bias + head_starts(units, classes) + distinct.prior.offsets
     sharpness = _sharpness(left_out[mix], tested)
     scorer = LinearScorer(centre, sharpness * coefficients.T @ units, sharpness * bias)
     familiarity = Familiarity(usual, *fit_familiarity(distinct.likenesses, examples.photos))
-    return QueryHead(mix, scorer, familiarity)
+    prior = None if names is None else distinct.name_prior(sharpness)
+    return QueryHead(mix, scorer, familiarity, prior)
 
 
 def head_starts(units: Tensor, classes: Tensor) -> Tensor:
@@ -98,8 +124,8 @@ def head_starts(units: Tensor, classes: Tensor) -> Tensor:
     return min(variance, 1) * (HEAD_START + HEAD_START_AMONG_FEW / len(counts)) / counts
 
 
-def leave_one_out_scores(units: Tensor, classes: Tensor) -> Tensor:
-    """Each example's scores from `Ridge` fitted on the other unit vectors.
+def leave_one_out_scores(units: Tensor, classes: Tensor, targets: Tensor | None = None) -> Tensor:
+    """Each example's scores from `Ridge` fitted on the other unit vectors, by default one-hot.
 
     The row of a class's only example means nothing.
 
@@ -111,7 +137,7 @@ def leave_one_out_scores(units: Tensor, classes: Tensor) -> Tensor:
     inverse = torch.cholesky_inverse(ridge.system(units @ units.T, classes))
     of_ones = inverse.sum(dim=1)
     inverse -= of_ones[:, None] * (of_ones / of_ones.sum())  # the bias is refitted as well
-    scores = F.one_hot(classes).float()
+    scores = F.one_hot(classes).float() if targets is None else targets.clone()
     coefficients, relief = inverse @ scores, ridge.penalty * len(counts) / total
     for number in (counts > 1).nonzero()[:, 0]:
         rows = (classes == number).nonzero()[:, 0]

@@ -17,6 +17,7 @@ from adefs_d2.common.files import write_bytes
 from adefs_d2.data.batch import PAD_COLOUR
 from adefs_d2.data.views import boxes_in_windows, corners, crop_windows, grow_boxes, resize
 from adefs_d2.recogniser.encoder import Encoder
+from adefs_d2.recogniser.further_encoders import encode
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW
 
 # The first opset that resizes with antialiasing. Its annotations do not admit plain numbers.
@@ -37,14 +38,16 @@ class _Graph(nn.Module):
         self.framing = encoder.model.test_mapper.framing
         novel = self.model.roi_heads.novel
         self.head = novel.head if novel else None  # as a submodule, its weights are exported
+        self.further = encoder.further.modules if encoder.further else None
 
     def forward(self, image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         pixels, rois = self._views(image.permute(2, 0, 1), boxes)
         heads = self.model.roi_heads
-        maps, summaries = self.model.maps_and_summaries(self._padded(pixels))
-        pooled = heads.embed(heads.features_of(maps, rois))
+        maps, summaries = self.model.maps_and_summaries(pixels := self._padded(pixels))
+        pooled = heads.embed(features := heads.features_of(maps, rois))
         if self.head is not None:
-            return self.head(pooled, summaries)
+            encoded = None if self.further is None else encode(self.further, pixels, features)
+            return self.head(pooled, summaries, encoded)
         logits = heads.base_logits(pooled)
         assert logits is not None
         return logits.softmax(dim=1), torch.ones_like(pooled[:, 0])

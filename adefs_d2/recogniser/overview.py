@@ -1,13 +1,17 @@
 """What a recogniser holds, and which of its examples look wrong."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
+
+from torch import Tensor
 
 from adefs_d2.common.errors import some_of
 from adefs_d2.evaluation.results_text import aligned
 from adefs_d2.recogniser.examples import Example, ExampleSet
 from adefs_d2.recogniser.fitting import DistinctExamples, Unrelated
+from adefs_d2.recogniser.names import Names
 
 MIX_NAMES = {
     "pooled": "pooled over the object",
@@ -33,9 +37,11 @@ class LeaveOneOut:
         return sum(self.right.values()) / self.tested if self.tested else None
 
 
-def leave_one_out(examples: ExampleSet, unrelated: Unrelated, mix: str) -> LeaveOneOut:
-    """With the classifier's features, `mix`."""
-    distinct, labels = DistinctExamples(examples, unrelated), examples.labels
+def leave_one_out(
+    examples: ExampleSet, unrelated: Unrelated, mix: str, names: Tensor | None = None
+) -> LeaveOneOut:
+    """With the classifier's features, `mix`, and any vectors of the classes' `names`."""
+    distinct, labels = DistinctExamples(examples, unrelated, names), examples.labels
     groups = distinct.testable.nonzero()[:, 0].tolist()
     scores, guesses = distinct.left_out_scores(mix).max(dim=1)
     right, missed = Counter[str](), {}
@@ -63,11 +69,14 @@ class Overview:
     examples: ExampleSet
     trial: LeaveOneOut
     mix: str
+    encoders: Sequence[str] = ()  # the further ones' names
+    names: Names | None = None
+    trust: Mapping[str, float] = field(default_factory=dict)  # in the name of each taught class
 
     @property
     def classes(self) -> dict[str, int]:
         """The number of examples of each class."""
-        return self.examples.counts
+        return dict.fromkeys(self.names.labels if self.names else (), 0) | self.examples.counts
 
     @property
     def suspicious(self) -> list[tuple[Example, str]]:
@@ -81,6 +90,15 @@ class Overview:
         return {
             "classes": self.classes,
             "features": self.mix,
+            "encoders": list(self.encoders),
+            "names": self.names
+            and {
+                label: {
+                    "text": ", ".join(self.names.phrases(label)),
+                    "trust": self.trust.get(label),
+                }
+                for label in self.names.labels
+            },
             "leave_one_out": {"tested": self.trial.tested, "accuracy": self.trial.accuracy},
             "suspicious": [record(item) | {"taken_for": to} for item, to in self.suspicious],
             "examples": list(map(record, self.examples.items)),
@@ -96,13 +114,19 @@ class Overview:
         """The table of classes and the first suspicious examples, without the list of all."""
         trial, rows = self.trial, [["class", "examples", "right when left out"]]
         for label, count in self.classes.items():
-            right, distinct = trial.right.get(label), trial.distinct[label]
+            right, distinct = trial.right.get(label), trial.distinct.get(label)
             rows.append([label, str(count), "-" if right is None else f"{right} of {distinct}"])
-        lines = [*aligned(rows), f"Features: {MIX_NAMES[self.mix]}"]
+        if self.names:
+            rows[0] += ["name trusted", "description"]
+            for row in rows[1:]:
+                trust = f"{self.trust[row[0]]:.0%}" if row[0] in self.trust else "untested"
+                row += [trust, self.names.descriptions.get(row[0], "")]
+        lines = [*aligned(rows), f"Features: {'; '.join([MIX_NAMES[self.mix], *self.encoders])}"]
         if copies := len(self.examples.items) - sum(trial.distinct.values()):
             lines.append(f"Near copies, which count as one with their original: {copies}")
         if trial.accuracy is None:
-            need = "a class has two distinct examples" if rows[2:] else "there are two classes"
+            has_two = len(trial.distinct) > 1
+            need = "a class has two distinct examples" if has_two else "there are two classes"
             lines.append(f"Leave-one-out accuracy: not known until {need}")
         else:
             share = f"{trial.accuracy:.1%} ({sum(trial.right.values())} of {trial.tested})"

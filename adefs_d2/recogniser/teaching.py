@@ -13,6 +13,7 @@ from adefs_d2.common.errors import UserError
 from adefs_d2.config import load_config, settings_of, with_settings
 from adefs_d2.engine.checkpoints import read_checkpoint
 from adefs_d2.engine.weights import load_model
+from adefs_d2.modeling.encoders.siglip import SIGLIP_2, is_siglip
 from adefs_d2.modeling.finding.proposals import SegmentProposals
 from adefs_d2.modeling.query_head import NovelClasses, QueryHead
 from adefs_d2.recogniser.editing import edit_examples
@@ -20,8 +21,10 @@ from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import ExampleSet
 from adefs_d2.recogniser.file import Content, on_device, read_recogniser, write_recogniser
 from adefs_d2.recogniser.finder import FINDER, PREDICT_ONLY, Finder
-from adefs_d2.recogniser.fitting import fit_head
+from adefs_d2.recogniser.fitting import DistinctExamples, fit_head
+from adefs_d2.recogniser.further_encoders import FurtherEncoders
 from adefs_d2.recogniser.lessons import Lesson, read_lesson
+from adefs_d2.recogniser.names import Descriptions, Names, read_descriptions
 from adefs_d2.recogniser.outputs import check_free
 from adefs_d2.recogniser.overview import LeaveOneOut, Overview, leave_one_out
 from adefs_d2.recogniser.predictor import Predictor
@@ -41,7 +44,7 @@ class Recogniser(Predictor):
     def __init__(self, content: Content) -> None:
         super().__init__(content.encoder)
         self.unrelated, self.parts = content.unrelated, content.parts
-        self._use(content.head, content.examples)
+        self._use(content.head, content.examples, content.names)
 
     @classmethod
     def teach(
@@ -54,6 +57,8 @@ class Recogniser(Predictor):
         config: PathLike | None = None,
         preset: str | None = None,
         device: str | None = None,
+        use_names: bool = False,
+        descriptions: Descriptions | None = None,
         **reading: Any,
     ) -> Self:
         """Learn from a labelling tool's export, class folders, or {label: images}.
@@ -63,20 +68,29 @@ class Recogniser(Predictor):
             weights: a checkpoint of `adefs train`. Without it, the model is the pretrained trunk
                 of `config`, by default DINOv2-S.
             preset: the networks for `find`: "default", "accurate", or "predict-only" for none.
-                With `weights` or `config`, there are none unless it is given.
+                With `weights` or `config`, there are none unless it is given. Without them,
+                "accurate" also gives the classifier SigLIP 2 as a second encoder.
+            use_names: also use what the classes are called, as far as the examples bear it out.
+            descriptions: texts in place of names, as the method `use_names` takes. They imply it.
             reading: `image_folder`, `skip_damaged` and `boxes_on`, as for `open_photos`.
         """
         lesson = read_lesson(examples, ExampleSet([], {}, []), shots, seed, **reading)
-        encoder = load_encoder(weights, config, device)
-        preset = preset or (PREDICT_ONLY if weights or config else "default")
+        described = read_descriptions(descriptions, [item.label for item in lesson.items])
+        use_names, is_default = use_names or descriptions is not None, not (weights or config)
+        preset = preset or ("default" if is_default else PREDICT_ONLY)
+        with_siglip = use_names or (is_default and preset == "accurate")
+        encoder = load_encoder(weights, config, device, with_siglip=with_siglip)
         finder = None if preset == PREDICT_ONLY else Finder.download(preset, encoder)
-        tensors, parts = encoder.embed(lesson.images), {}
+        tensors, parts, names = encoder.embed(lesson.images), {}, None
         if finder:
             tensors |= finder.describe(lesson.images, lesson.items, known=None)
             parts[FINDER] = finder.part
         taught = ExampleSet.of(lesson.items, tensors, lesson.classes)
+        if use_names:
+            names = _no_names_yet(encoder).revised(taught.labels, None, described)
         unrelated = mean_of_unrelated(encoder)
-        return cls(Content(encoder, fit_head(taught, unrelated), taught, unrelated, parts))
+        head = fit_head(taught, unrelated, names.vectors if names else None)
+        return cls(Content(encoder, head, taught, unrelated, parts, names))
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | None = None) -> Self:
@@ -86,7 +100,9 @@ class Recogniser(Predictor):
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one safetensors file, atomically."""
         check_free(Path(path), overwrite)
-        content = Content(self.encoder, self.head, self.examples, self.unrelated, self.parts)
+        content = Content(
+            self.encoder, self.head, self.examples, self.unrelated, self.parts, self.names
+        )
         write_recogniser(Path(path), content)
 
     def add(
@@ -103,6 +119,20 @@ class Recogniser(Predictor):
         if lesson.items or lesson.corrections:
             self._refit(taught)
         return len(lesson.items)
+
+    def use_names(self, descriptions: Descriptions | None = None) -> None:
+        """Use the classes' names from now on. It needs the SigLIP vectors of the examples.
+
+        Args:
+            descriptions: {name: text}, or a CSV file with the columns `name` and `description`.
+                The text stands in for the name, unless it is empty. A name that is not yet a
+                class becomes one without examples.
+        """
+        names = self.names or _no_names_yet(self.encoder)
+        names = names.revised(
+            self.examples.labels, None, read_descriptions(descriptions, self.labels)
+        )
+        self._use(fit_head(self.examples, self.unrelated, names.vectors), self.examples, names)
 
     def edit(
         self,
@@ -124,8 +154,9 @@ class Recogniser(Predictor):
             rename: {class: new name}.
             merge: {class: the class that it joins}.
         """
-        edited, changes = edit_examples(
+        edited, fates, changes = edit_examples(
             self.examples,
+            self.untaught,
             remove=[remove] if isinstance(remove, str) else remove,
             relabel=relabel or {},
             rename=rename or {},
@@ -133,16 +164,28 @@ class Recogniser(Predictor):
             remove_classes=[remove_classes] if isinstance(remove_classes, str) else remove_classes,
         )
         if changes:
-            self._refit(edited)
+            self._refit(edited, fates)
         return changes
 
     def leave_one_out(self) -> LeaveOneOut:
         """Label each example with a classifier that was fitted without it and its near copies."""
-        return leave_one_out(self.examples, self.unrelated, self._mix)
+        return leave_one_out(
+            self.examples, self.unrelated, self._mix, self.names.vectors if self.names else None
+        )
 
     def show(self) -> Overview:
         """The classes, the examples, and those that look mislabelled. It prints as a table."""
-        return Overview(self.examples, self.leave_one_out(), self._mix)
+        further, names, trust = self.encoder.further, self.names, {}
+        if names:
+            prior = DistinctExamples(self.examples, self.unrelated, names.vectors).prior
+            trust = dict(zip(self.examples.labels, prior.trust.tolist(), strict=True))
+        encoders = [item.name for item in further.facts] if further else []
+        return Overview(self.examples, self.leave_one_out(), self._mix, encoders, names, trust)
+
+    @property
+    def untaught(self) -> list[str]:
+        """The classes that have a name and no example. They are the last of `labels`."""
+        return self.labels[len(self.examples.labels) :]
 
     def was_taught(self, image: LabelledImage) -> bool:
         return bool(self.examples.taught_from(image, image.checksum()))
@@ -175,25 +218,46 @@ class Recogniser(Predictor):
             tensors |= self._finder.describe(lesson.images, lesson.items, known)
         return tensors
 
-    def _refit(self, examples: ExampleSet) -> None:
-        """Every change of the examples ends here."""
+    def _refit(self, examples: ExampleSet, fates: Mapping[str, str | None] | None = None) -> None:
+        """Every change of the examples ends here. `fates` are the classes' new names, if any."""
+        if fates is None:
+            staying = {*examples.labels, *self.untaught}
+            fates = {label: label for label in self.labels if label in staying}
+        names = self.names and self.names.revised(examples.labels, fates)
         self.unrelated = self.unrelated or mean_of_unrelated(self.encoder)
-        self._use(fit_head(examples, self.unrelated), examples)
+        self._use(
+            fit_head(examples, self.unrelated, names.vectors if names else None), examples, names
+        )
 
-    def _use(self, head: QueryHead, examples: ExampleSet) -> None:
-        self.head, self.examples = head, examples
-        self.encoder.model.roi_heads.novel = NovelClasses(examples.labels, head)
+    def _use(self, head: QueryHead, examples: ExampleSet, names: Names | None) -> None:
+        self.head, self.examples, self.names = head, examples, names
+        self.encoder.model.roi_heads.novel = NovelClasses((names or examples).labels, head)
+
+
+def _no_names_yet(encoder: Encoder) -> Names:
+    if not (encoder.further and encoder.further.siglip):
+        raise UserError(
+            "This recogniser has no SigLIP vectors of its examples, which names need. Teach it "
+            "anew with --use-names."
+        )
+    return Names(encoder.further.siglip.name)
 
 
 def mean_of_unrelated(encoder: Encoder) -> dict[str, Tensor]:
     """For each of the encoder's vectors, its mean direction on pictures of nothing."""
     vectors = encoder.embed(unrelated_images())
+    vectors.pop("encoded", None)  # familiarity does not use the further encoders
     return {name: F.normalize(rows, dim=1).mean(dim=0) for name, rows in vectors.items()}
 
 
 def load_encoder(
-    weights: PathLike | None, config: PathLike | None, device: str | None = None
+    weights: PathLike | None,
+    config: PathLike | None,
+    device: str | None = None,
+    *,
+    with_siglip: bool = False,
 ) -> Encoder:
+    """The model of a checkpoint or a config, with its MODEL.ENCODERS, and SigLIP if asked for."""
     if weights and config:
         raise UserError(f"{weights} carries its own config. Give --weights or --config-file.")
     checkpoint = read_checkpoint(Path(weights)) if weights else None
@@ -202,6 +266,15 @@ def load_encoder(
         if checkpoint
         else load_config(Path(config or DEFAULT_CONFIG), ["MODEL.DEVICE", device or ""])
     )
+    further = list(cfg.MODEL.ENCODERS)
+    if with_siglip and not any(map(is_siglip, further)):
+        further.append(SIGLIP_2)
+    if further and cfg.INPUT.VIEW != "region":
+        raise UserError(
+            f"Names need a model with INPUT.VIEW region, which {weights or config} is not."
+        )
     with torch.random.fork_rng([]):  # building a model seeds the caller's generator
         cfg, model, _ = load_model(with_settings(cfg, {"SUPERVISION.SOURCES": ()}), checkpoint)
-    return Encoder(model, settings_of(cfg))
+    return Encoder(
+        model, settings_of(cfg), further=FurtherEncoders.download(further) if further else None
+    )
