@@ -3,6 +3,7 @@
 import contextlib
 import io
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -30,6 +31,13 @@ def trials(config: str, overrides: list[object]) -> dict[str, np.ndarray]:
     return {row.protocol: np.array(row.top1_by_trial, float) for row in rows}
 
 
+def paired_cells(values: Sequence[float], reference: Sequence[float]) -> str:
+    """Two cells of a table: the mean, and the mean difference, each with its 95% interval."""
+    own = np.array(values, float)
+    figures = *mean_and_interval(own), *mean_and_interval(own - np.array(reference, float))
+    return "{:.1f} ±{:.1f} | {:+.1f} ±{:.1f}".format(*figures)
+
+
 def print_comparison(config: str, benchmark: str, variants: dict[str, list[object]]) -> None:
     """A Markdown table, with each variant's differences from the first."""
     print(
@@ -43,8 +51,5 @@ def print_comparison(config: str, benchmark: str, variants: dict[str, list[objec
             print(f"| {name} | {error} |")
             continue
         reference = reference or results
-        cells = [name]
-        for protocol, values in results.items():
-            cells.append("{:.1f} ±{:.1f}".format(*mean_and_interval(values)))
-            cells.append("{:+.1f} ±{:.1f}".format(*mean_and_interval(values - reference[protocol])))
-        print(f"| {' | '.join(cells)} |", flush=True)
+        cells = [paired_cells(values, reference[protocol]) for protocol, values in results.items()]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
