@@ -42,6 +42,11 @@ class Encoder:
         channels = self.model.backbone.output_shape()[heads.in_features[-1]].channels
         return heads.feature_size, channels * by_region
 
+    def prepare(self) -> None:
+        """Build the further encoders now, or their damage would pass for a photo's."""
+        if self.further:
+            self.further.modules.eval()
+
     def describe(
         self,
         images: Iterable[LabelledImage],
@@ -51,8 +56,7 @@ class Encoder:
 
         An image that fails to decode raises `UserError`, or is passed over after `on_fault`.
         """
-        if self.further:
-            self.further.modules.eval()  # builds them: their damage must not pass for a photo's
+        self.prepare()
         for record, output in self.model.describe(map(self._record, images)):
             if isinstance(output, UserError):
                 if not on_fault:

@@ -21,6 +21,7 @@ from adefs_d2.modeling.finding.exemplars import Exemplars, describe_close_up, de
 from adefs_d2.modeling.finding.guided import GuidedProposals
 from adefs_d2.modeling.finding.presets import build_encoders, generic_cells, preset_named
 from adefs_d2.modeling.finding.scorers import shipped_scorers
+from adefs_d2.modeling.finding.untaught import GuidedAndUnguidedProposals
 from adefs_d2.recogniser.encoder import Encoder, with_progress
 from adefs_d2.recogniser.examples import Example, ExampleSet
 from adefs_d2.recogniser.file import Part
@@ -83,8 +84,8 @@ class Finder:
             IS_USED: torch.tensor(is_used)
         }
 
-    def generator(self, examples: ExampleSet) -> GuidedProposals:
-        """For the classes that `examples` now have."""
+    def generator(self, examples: ExampleSet, *, has_untaught: bool = False) -> GuidedProposals:
+        """For the classes that `examples` now have, and perhaps others that have only a name."""
         blank = vars(Exemplars.blank(len(examples.items), self._generic.shape[1]))
         for name, like in (blank | {"is_used": blank["in_scene"]}).items():
             stored = examples.tensors.get(f"{FINDER}.{name}")
@@ -99,7 +100,8 @@ class Finder:
         rows = Exemplars(*(examples.tensors[f"{FINDER}.{f.name}"] for f in fields(Exemplars)))
         classes = TaughtClasses(rows[is_used], examples.classes[is_used], self._generic)
         growth = self.encoder.box_growth
-        return GuidedProposals(self.encoders, self.preset, growth, classes, shipped_scorers())
+        kind = GuidedAndUnguidedProposals if has_untaught else GuidedProposals
+        return kind(self.encoders, self.preset, growth, classes, shipped_scorers())
 
     @cached_property
     def _generic(self) -> Tensor:

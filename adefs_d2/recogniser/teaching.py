@@ -205,7 +205,8 @@ class Recogniser(Predictor):
                 "This recogniser can only predict: it is from an earlier version, or was taught "
                 "without the networks that find objects. Teach it again, with --preset default."
             )
-        return self._finder.generator(self.examples)
+        self.encoder.prepare()
+        return self._finder.generator(self.examples, has_untaught=bool(self.untaught))
 
     @cached_property
     def _finder(self) -> Finder:
