@@ -91,7 +91,7 @@ def embed_texts(name: str, texts: Sequence[str]) -> Tensor:
         tower = _pretrained(SiglipTextModel, name)
     freeze_linear_layers(tower.encoder)
     with _loading(name):
-        tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # It was trained on lower case, padded to its full length, and reads the last position.
     tokens = tokenizer(
         [text.lower() for text in texts],

@@ -3,7 +3,9 @@
 import torch
 from detectron2.structures import Instances, pairwise_ioa, pairwise_iou
 from torch import Tensor
+from torchvision.ops import box_area
 
+from adefs_d2.modeling.finding.cues import touched_edges
 from adefs_d2.modeling.finding.guided import MIN_SCORE, GuidedProposals
 from adefs_d2.modeling.finding.proposals import SegmentProposals
 
@@ -17,7 +19,9 @@ class GuidedAndUnguidedProposals(GuidedProposals):
 
     def propose(self, photo: Tensor) -> Instances:
         outlines, guided = SegmentProposals.propose(self, photo), super().propose(photo)
-        outlines = outlines[outlines.object_boxes.area() >= LEAST_AREA * photo[0].numel()]
+        shares = outlines.object_boxes.tensor / torch.tensor([*photo.shape[:0:-1]] * 2)
+        is_background = touched_edges(shares).sum(dim=1) > 1
+        outlines = outlines[(box_area(shares) >= LEAST_AREA) & ~is_background]
         outlines = outlines[: OUTLINES_PER_CHECK * self.preset.checks]
         columns = guided.shortlist.shape[1]
         outlines.shortlist = torch.full((len(outlines), columns), -1)  # which marks them
