@@ -12,7 +12,9 @@ from adefs_d2.modeling.finding.exemplars import Exemplars
 from adefs_d2.modeling.finding.regions import sides_of
 from adefs_d2.modeling.finding.tiling import zoom_for
 
-GENERIC_SHARE = 0.3  # the least weight of everyday photos beside the examples' own
+# The least weight of everyday photos beside the examples' own. With less, a class that fills its
+# photos is taken for what all cells share.
+GENERIC_SHARE = 0.6
 MAX_SURROUNDINGS = 4096
 # Added to each variance, in mean variances. Strong whitening tells similar classes apart, and
 # weak whitening holds a varied class together.
@@ -21,6 +23,7 @@ RIDGE_PENALTY = 0.3
 USUAL_LIKENESS = 0.4  # of a member to its class, until there are examples to leave out
 SAFE_SHARE = 0.7  # of a member's likeness; anything more alike may be an unboxed object
 USUAL_SHAPE_SPREAD, USUAL_COLOUR_SPREAD = (0.6, 0.5, 0.15), (0.15, 0.12, 0.12)
+EVEN_SIZE = 0.35  # the spread of a log side, below which one box fits most of a class
 CLASS_DOUBT = 3  # examples' worth of weight that all classes have in the estimate for one
 
 
@@ -127,6 +130,7 @@ class TaughtClasses:
         self.has_size = in_scenes.any(dim=1)
         measured = in_scenes.where(self.has_size[:, None], members)
         self.shapes = Spread.of(exemplars.shapes, measured, USUAL_SHAPE_SPREAD)
+        self.has_even_size = self.has_size & (self.shapes.variances[:, 0].sqrt() < EVEN_SIZE)
         self.colours = Spread.of(exemplars.colours, members, USUAL_COLOUR_SPREAD)
         self.photo_sides = measured @ exemplars.photo_sides / measured.sum(dim=1)
         self.habit = BoxHabit(exemplars.margins, in_scenes)
@@ -145,6 +149,14 @@ class TaughtClasses:
         """
         shares = self.shapes.means[:, 0]
         return torch.stack([shares, shares + self.photo_sides - math.log(height * width) / 2])
+
+    def usual_sides(self, height: int, width: int) -> Tensor:
+        """(classes, 2) widths and heights in a photo of this size."""
+        size, aspect = self.shapes.means[:, :2].T
+        return (
+            torch.stack([size + aspect / 2, size - aspect / 2], dim=1).exp()
+            * (height * width) ** 0.5
+        )
 
     def zooms(self, height: int, width: int) -> list[int]:
         """The zooms at which to search a photo: the whole of it, and what small classes need."""

@@ -21,7 +21,7 @@ from adefs_d2.modeling.finding.presets import Preset
 from adefs_d2.modeling.finding.proposals import SegmentProposals, is_featureless
 from adefs_d2.modeling.finding.regions import Regions
 from adefs_d2.modeling.finding.scorers import Scorers
-from adefs_d2.modeling.finding.search import Search
+from adefs_d2.modeling.finding.search import COLD, Search
 from adefs_d2.modeling.finding.tiling import tiles
 
 MIN_SCORE = 0.2  # every cue is measured against the examples, so one threshold serves every task
@@ -30,6 +30,8 @@ MAX_FINDS = 2000  # in a photo
 OVERLAP_IN_TILE, OVERLAP_ACROSS_TILES = 0.6, 0.5  # IoU of two boxes of one object
 WORTH_A_CHECK, WORTH_KEEPING = 0.06, 0.002  # scores
 GROUP = 8  # surer finds of its class inside a box, which make it a crowd or its background
+NESTED, NESTED_PENALTY = 0.8, 2.0  # share of a mask inside a better one of its class, and logit
+CLUMPED_CLASSES = 2
 SEEDS = 16  # the best masks, whose hot patches are tried as boxes
 
 
@@ -81,13 +83,17 @@ class GuidedProposals(SegmentProposals):
         seeds = regions[nms(regions.boxes, logits, OVERLAP_IN_TILE)[:SEEDS]]
         likeliest = mask_cues(seeds, tile, self.classes, heat_map)[0][:, 0]
         search.prompt_boxes(seeds.cover, heat_map.heat.T[likeliest].view_as(seeds.cover))
+        for heat, sides in self._clumps(tile, heat_map):
+            search.prompt_sized_boxes(heat, sides)
         return Regions.cat(search.parts)
 
     def select(self, regions: Regions, tile: Tile, heat_map: HeatMap) -> Instances:
         """One proposal for each object among the masks."""
         shortlist, cues = mask_cues(regions, tile, self.classes, heat_map)
         kept, among_rivals = keep_distinct(regions, shortlist, cues, self.scorers)
-        proposals = self.proposals_of(regions[kept], self.scorers.among_rivals(among_rivals), tile)
+        overlap = among_rivals["within_classmate"].maximum(among_rivals["around_classmate"])
+        logits = self.scorers.among_rivals(among_rivals) - NESTED_PENALTY * (overlap > NESTED)
+        proposals = self.proposals_of(regions[kept], logits, tile)
         proposals.shortlist = shortlist[kept]
         proposals.class_logits = self.scorers.naming(cues)[kept]
         likeliest = proposals.shortlist.gather(1, proposals.class_logits.argmax(1, keepdim=True))
@@ -118,6 +124,7 @@ class GuidedProposals(SegmentProposals):
             cues = object_check_cues(first, described, class_logits[:count])
             objectness[:count] = self.scorers.checked(cues)
         chances, order = class_logits.softmax(dim=1).sort(dim=1, descending=True)
+        chances[:, 0] **= 0.5  # doubt between two classes should not make an object vanish
         chances[:, 1:] *= 2 * MIN_SCORE  # a runner-up's chance is at most a half
         scores = objectness.sigmoid()[:, None] * chances
         if (scores < MIN_BEST_SCORE).all():
@@ -135,6 +142,17 @@ class GuidedProposals(SegmentProposals):
         found.pred_boxes.clip(found.image_size)
         found = found[found.scores.argsort(descending=True)[:MAX_FINDS]]
         return found[~_is_group(found)]
+
+    def _clumps(self, tile: Tile, heat_map: HeatMap) -> list[tuple[Tensor, Tensor]]:
+        """The heat and the usual box of the classes of even size that fill most of the tile."""
+        heat = heat_map.heat / self.classes.typical
+        hottest, owners = heat.max(dim=1)
+        shares = owners[hottest > COLD].bincount(minlength=len(self.classes)) / len(owners)
+        x0, y0, x1, y1 = tile.window
+        sides = self.classes.usual_sides(*tile.photo_size) / torch.tensor([x1 - x0, y1 - y0])
+        shares *= self.classes.has_even_size & (shares > 2 * sides.prod(dim=1))
+        fullest = shares.argsort(descending=True)[:CLUMPED_CLASSES].tolist()
+        return [(heat[:, n].reshape(tile.grid), sides[n]) for n in fullest if shares[n]]
 
     def _best(self, proposals: Instances, is_tiled: bool) -> Instances:
         logits = proposals.objectness_logits

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from scipy import ndimage
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.ops import box_iou
 
 from adefs_d2.modeling.finding.encoders import Tile
@@ -14,6 +15,9 @@ from adefs_d2.modeling.finding.segmenter import Masks, Segmenter, cell_centres
 PROMPTS_A_ROUND, MAX_ROUNDS = 8, 96
 PROMISING = 0.1  # the score at which a new mask is worth another round
 COLD = 0.25  # of a typical member's likeness: no object is looked for below it
+SURE = 0.3  # the score from which a mask's place needs no box
+COLD_BOX = 0.15  # as COLD, for the mean in a box
+BOX_REACH = 0.35  # of a box's side, from its centre: the cells that it stands for
 LEAST_CELLS = 0.05  # that a mask must cover
 GROWN, GROWTH_HEAT = 8, 0.5  # masks that get a second prompt, and the share of their heat it takes
 
@@ -69,6 +73,35 @@ class Search:
         if len(boxes):
             self._add(self.segmenter.in_boxes(self.tile.encoding, boxes))
 
+    def prompt_sized_boxes(self, interest: Tensor, sides: Tensor) -> None:
+        """Boxes of a class's usual size where no good mask is: a point cannot split a clump.
+
+        `interest` is (rows, columns), and `sides` the width and height as shares of the tile.
+        """
+        regions, sure = Regions.cat(self.parts), torch.cat(self.logits).sigmoid() > SURE
+        left = interest.clamp(min=0) * (1 - _union(regions.cover[sure]))
+        reach = (sides.flip(0) * torch.tensor(left.shape) * BOX_REACH).round().long().tolist()
+        window, centres = [2 * n + 1 for n in reach], cell_centres(*left.shape)
+        for _ in range(MAX_ROUNDS):
+            peaks: list[int] = []
+            while len(peaks) < PROMPTS_A_ROUND:
+                fit = F.avg_pool2d(left[None], window, 1, reach)[0]
+                if fit.max() < COLD_BOX:
+                    break
+                peaks.append(int(fit.argmax()))
+                _near(left, peaks[-1], *reach).zero_()
+            if not peaks:
+                return
+            boxes = torch.cat([centres[peaks] - sides / 2, centres[peaks] + sides / 2], dim=1)
+            regions, logits = self._add(
+                self.segmenter.in_boxes(self.tile.encoding, boxes.clamp(0, 1))
+            )
+            promising = logits.sigmoid() > PROMISING
+            if not promising.any():
+                return
+            left = left * (1 - _union(regions.cover[promising]))
+        self.was_cut_short = True
+
     def _add(self, masks: Masks) -> tuple[Regions, Tensor]:
         regions = Regions.of(masks, self.tile.grid)
         usable = regions.cover.sum(dim=(1, 2)) > LEAST_CELLS
@@ -85,9 +118,19 @@ def _take_peaks(left: Tensor) -> list[int]:
     peaks, this_round = [], left.clone()
     for _ in range(PROMPTS_A_ROUND):
         peaks.append(int(this_round.argmax()))
-        row, column = divmod(peaks[-1], left.shape[1])
         for values, reach, share in ((this_round, 2, 0.5), (left, 1, 0.7)):
-            rows, columns = (slice(max(n - reach, 0), n + reach + 1) for n in (row, column))
-            values[rows, columns] *= share
-            values[row, column] = 0
+            _near(values, peaks[-1], reach, reach).mul_(share)
+            values.view(-1)[peaks[-1]] = 0
     return peaks
+
+
+def _near(values: Tensor, cell: int, rows: int, columns: int) -> Tensor:
+    """A view of the cells within so many rows and columns of one."""
+    row, column = divmod(cell, values.shape[1])
+    return values[
+        max(row - rows, 0) : row + rows + 1, max(column - columns, 0) : column + columns + 1
+    ]
+
+
+def _union(covers: Tensor) -> Tensor:
+    return covers.sum(dim=0).clamp(max=1)
