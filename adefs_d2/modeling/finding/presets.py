@@ -30,7 +30,7 @@ class Preset:
 
 PRESETS = {
     "default": Preset("vit_small_patch14_reg4_dinov2.lvd142m", 1.0, 3, 8, 12),
-    "accurate": Preset("vit_base_patch14_reg4_dinov2.lvd142m", 1.6, 4, 24, 16),
+    "accurate": Preset("vit_base_patch14_reg4_dinov2.lvd142m", 1.6, 4, 12, 16),
 }
 
 
