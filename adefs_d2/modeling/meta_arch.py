@@ -39,6 +39,7 @@ from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join
 from adefs_d2.modeling.roi_heads import GivenRegionHeads
 from adefs_d2.modeling.supervision.base import Setup, SourceSet, Supervision
 from adefs_d2.modeling.trunks import Trunk
+from adefs_d2.modeling.trunks.base import keeping_statistics
 from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
 from adefs_d2.modeling.vocabulary import LABELS_KEY, stored_settings
 
@@ -266,7 +267,7 @@ class RegionClassifier(nn.Module):
         else:
             maps = self.backbone(self.normaliser(batch.images))
         features = self.roi_heads.features_of(maps, batch.rois)
-        features.trunk, features.summaries = self.trunk, summaries
+        features.trunk, features.summaries = self._trunk_of_own_images, summaries
         features.sizes, features.targets = batch.sizes, batch.targets
         return FeatureMaps(maps, features)
 
@@ -276,6 +277,10 @@ class RegionClassifier(nn.Module):
             return self.backbone.maps_and_summaries(images)
         maps = self.backbone(self.normaliser(images))
         return maps, maps[self.roi_heads.in_features[-1]].mean(dim=(2, 3))
+
+    def _trunk_of_own_images(self, images: Tensor) -> Tensor:
+        with keeping_statistics(self.backbone):
+            return self.trunk(images)
 
     def _run_heads(self, batch: Batch) -> tuple[FeatureMaps, list[Instances], dict[str, Tensor]]:
         batch = batch.to(self.device)

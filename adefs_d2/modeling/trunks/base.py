@@ -1,6 +1,8 @@
 """What all trunks share."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from detectron2.config import CfgNode
@@ -60,6 +62,23 @@ class Trunk(Backbone):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """(N, 3, H, W) to (N, channels, H / stride, W / stride)."""
         return {"map": self.compute(self.normalise(images))}
+
+
+@contextmanager
+def keeping_statistics(trunk: nn.Module) -> Iterator[None]:
+    """Batch norm does not learn its running statistics from the images that pass meanwhile.
+
+    Those of turned crops or small patches would not suit the whole images that it sees in use.
+    """
+    kinds = nn.BatchNorm2d, nn.SyncBatchNorm
+    momenta = {norm: norm.momentum for norm in trunk.modules() if isinstance(norm, kinds)}
+    for norm in momenta:
+        norm.momentum = 0.0
+    try:
+        yield
+    finally:
+        for norm, momentum in momenta.items():
+            norm.momentum = momentum
 
 
 def make_norm(cfg: CfgNode, channels: int, name: str = "") -> nn.Module:

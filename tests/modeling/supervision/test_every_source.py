@@ -143,3 +143,15 @@ def test_adding_a_source_changes_no_other(make_model, make_batch):
 def test_a_name_that_would_clash_is_refused(name):
     with pytest.raises(UserError, match=repr(name)):
         register_supervision(name)(type("Idea", (Supervision,), {}))
+
+
+@pytest.mark.parametrize("name", ["rotation", "patch_location"])
+def test_a_sources_own_images_leave_batch_norms_statistics_alone(name, make_model, make_batch):
+    models = make_model(), make_model(*switch_on(name))
+    for model in models * 2:
+        model(make_batch(model))
+    plain, other = (
+        {key: value for key, value in model.backbone.state_dict().items() if "running" in key}
+        for model in models
+    )
+    torch.testing.assert_close(other, plain)
