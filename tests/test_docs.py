@@ -58,5 +58,5 @@ def test_links_configs_and_settings_exist(page):
         assert find_config(config)
     keys = flatten(defaults := config_from_settings({}))
     roots = "|".join(root for root in defaults if root != "SUPERVISION")
-    for key in re.findall(rf"(?<![\w.])(?:{roots})(?:\.[A-Z_]+)+", text):
+    for key in re.findall(rf"(?<![\w.])(?:{roots})(?:\.[A-Z0-9_]+)+", text):
         assert any(known == key or known.startswith(f"{key}.") for known in keys), key
