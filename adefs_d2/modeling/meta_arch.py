@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import msgspec
@@ -18,6 +18,7 @@ from detectron2.modeling import (
     build_proposal_generator,
 )
 from detectron2.structures import Boxes, ImageList, Instances
+from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import pil_to_tensor
 
@@ -44,6 +45,7 @@ from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
 from adefs_d2.modeling.vocabulary import LABELS_KEY, stored_settings
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+LARGE_PHOTO_SIDE = 2048
 WINDOWS_AT_ONCE = {"cpu": 8, "cuda": 64}
 
 
@@ -235,7 +237,7 @@ class RegionClassifier(nn.Module):
             photo, source = record["image"], {"image": record["image"]}
         else:
             picture = record["read"](1.0)
-            photo, source = pil_to_tensor(picture), {"read": lambda _: picture}
+            photo, source = pil_to_tensor(picture), {"read": partial(_reduced, picture)}
         with torch.no_grad():
             proposals = generator.propose(photo)
             boxes = proposals.proposal_boxes.tensor[: generator.worth_describing(proposals)]
@@ -331,6 +333,11 @@ class RegionClassifier(nn.Module):
         if not views:
             raise UserError("No image of the batch has instances. Filter out such images.")
         return collate(views, self.size_divisibility)
+
+
+def _reduced(picture: Image.Image, scale: float) -> Image.Image:
+    """A large window of a large photo would take gigabytes as floats."""
+    return picture.reduce(int(1 / scale)) if max(picture.size) > LARGE_PHOTO_SIDE else picture
 
 
 def _store_labels(model: RegionClassifier, _state: object, _prefix: str, metadata: dict) -> None:

@@ -16,6 +16,7 @@ from adefs_d2.data.views import View, origins_and_sides
 from adefs_d2.sources.records import Segment, detection
 
 Output = dict[str, Any]
+STRIP_WIDTH = 512  # columns of a mask that are pasted at once
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,13 @@ def _run_lengths(instance: Instances) -> str | None:
     height, width = instance.image_size
     frame = instance.mask_boxes.tensor
     (x0, y0), (x1, y1) = frame[0, :2].long().tolist(), frame[0, 2:].ceil().long().tolist()
-    size, origin = (min(y1, height) - y0, min(x1, width) - x0), torch.tensor([x0, y0] * 2)
-    pixels = paste_masks_in_image(instance.pred_masks[:, 0].float(), frame - origin, size)[0]
-    columns, rows = np.diff(pixels.numpy().T, axis=1, prepend=False, append=False).nonzero()
-    edges = (columns + x0) * height + rows + y0
+    small, strips = instance.pred_masks[:, 0].float(), [np.zeros(0, int)]
+    for left in range(x0, min(x1, width), STRIP_WIDTH):
+        size = min(y1, height) - y0, min(x1, width, left + STRIP_WIDTH) - left
+        pixels = paste_masks_in_image(small, frame - torch.tensor([left, y0] * 2), size)[0]
+        columns, rows = np.diff(pixels.numpy().T, axis=1, prepend=False, append=False).nonzero()
+        strips.append((columns + left) * height + rows + y0)
+    edges = np.concatenate(strips)
     return encode_runs(edges[::2], edges[1::2], height, width) if len(edges) else None
 
 

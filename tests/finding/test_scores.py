@@ -1,8 +1,12 @@
 import pytest
+import torch
+from detectron2.structures import Boxes, Instances
 from msgspec.structs import replace
+from pycocotools import mask as coco_mask
 
 from adefs_d2.common.masks import box_mask
 from adefs_d2.evaluation.detection import score_finds
+from adefs_d2.modeling.postprocessing import as_segments, paste_masks
 from adefs_d2.sources import LabelledImage, detection
 
 
@@ -40,3 +44,15 @@ def test_no_finds_and_no_masks():
     scores = score_finds([(photo(detection("cat", (0, 0, 5, 5))), [])], ["cat"], 0.3)
     assert (scores.box_ap, scores.mask_ap, scores.precision, scores.recall) == (0, None, None, 0)
     assert "needs labels with masks" in str(scores)
+
+
+def test_a_wide_masks_run_lengths_are_those_of_detectron2s_pasting():
+    boxes = Boxes(torch.tensor([[3.4, 0, 1400, 30], [9, 9, 12, 12]]))
+    masks = torch.rand(2, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    masks[1] = 0
+    found = Instances((30, 1400), pred_boxes=boxes, mask_boxes=boxes, pred_masks=masks)
+    found.scores, found.pred_classes = torch.ones(2), torch.zeros(2).long()
+    wide, empty = as_segments(found, ["cat"])
+    decoded = coco_mask.decode({"size": [30, 1400], "counts": wide.mask})
+    assert (decoded != paste_masks(found)[0].numpy()).sum() <= 2  # rounding at the threshold
+    assert decoded.any() and empty.mask is None

@@ -13,12 +13,12 @@ from torchvision.ops import box_iou
 
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
 from adefs_d2.modeling.finding.regions import Regions, Rows, mean_under, shapes_of, sides_of
-from adefs_d2.modeling.finding.segmenter import Masks
+from adefs_d2.modeling.finding.segmenter import Masks, cell_centres
 from adefs_d2.modeling.finding.tiling import Window, tiles, zoom_for
 
 SURROUNDINGS = 32  # clusters that stand for the cells of an example's photo
 CLOSE_UP_SIDE = 224  # pixels: a close-up is shrunk to the size of a large object in a scene
-CLOSE_UP_MARGIN = 0.05  # of each side, outside the box that the segmenter is given
+LEAST_FIT = 0.03  # how much more of a close-up's middle than of its rim the object's mask covers
 LEAST_AGREEMENT = 0.3  # IoU of the mask's box with the user's, below which the mask is wrong
 BOXES_AT_ONCE = 16
 
@@ -66,7 +66,9 @@ def describe_examples(
         tile = encoders(photo, window)
         for start in range(0, len(rows), BOXES_AT_ONCE):
             some = rows[start : start + BOXES_AT_ONCE]
-            parts.append(_describe(encoders, tile, boxes[some], map(mask_of, some)))
+            given = tile.in_tile(boxes[some]).clamp(0, 1)
+            outlined = encoders.segmenter.in_boxes(tile.encoding, given)
+            parts.append(_describe(tile, given, outlined, map(mask_of, some)))
     order = torch.tensor([row for rows in by_window.values() for row in rows])
     return Exemplars.cat(parts)[order.argsort()]
 
@@ -74,8 +76,17 @@ def describe_examples(
 def describe_close_up(encoders: Encoders, photo: Tensor) -> Exemplars:
     """For a photo that shows one object, and has no box."""
     tile = encoders(photo, (0, 0, photo.shape[2], photo.shape[1]), CLOSE_UP_SIDE)
-    box = tile.in_photo(torch.tensor([[CLOSE_UP_MARGIN] * 2 + [1 - CLOSE_UP_MARGIN] * 2]))
-    return _describe(encoders, tile, box, [None], in_scene=False)
+    # A box around the whole photo would as often select its background.
+    points = 0.5 + (cell_centres(3, 3) - 0.5) / 2
+    regions = Regions.of(encoders.segmenter.at_points(tile.encoding, points), tile.grid)
+    from_centre = (cell_centres(*tile.grid) - 0.5).abs().amax(dim=1)
+    middle, rim = (
+        F.normalize(x.float(), p=1, dim=0) for x in (from_centre < 0.3, from_centre > 0.42)
+    )
+    fit, best = (regions.cover.flatten(1) @ (middle - rim) * regions.quality).max(dim=0)
+    box = regions.boxes[best] if fit > LEAST_FIT else torch.tensor([0.1, 0.1, 0.9, 0.9])
+    logits = regions.logits[best] if fit > LEAST_FIT else _filled(box, regions.logits.shape[1:])
+    return _describe(tile, box[None], Masks(logits[None], fit[None]), [None], in_scene=False)
 
 
 def cluster_means(vectors: Tensor, count: int, steps: int = 4) -> Tensor:
@@ -97,17 +108,16 @@ def _window_for(box: Tensor, height: int, width: int) -> Window:
 
 
 def _describe(
-    encoders: Encoders,
     tile: Tile,
-    boxes: Tensor,
+    given: Tensor,
+    outlined: Masks,
     masks: Iterable[Tensor | None],
     in_scene: bool = True,
 ) -> Exemplars:
-    given = tile.in_tile(boxes).clamp(0, 1)
-    outlined = encoders.segmenter.in_boxes(tile.encoding, given)
+    """`given` are the user's boxes, as shares of the tile."""
     regions = Regions.of(outlined, tile.grid)
     agreement = box_iou(regions.boxes, given).diagonal().nan_to_num()
-    if (failed := agreement < (LEAST_AGREEMENT if in_scene else LEAST_AGREEMENT / 4)).any():
+    if (failed := agreement < LEAST_AGREEMENT).any():
         logits = outlined.logits.cpu().clone()
         logits[failed] = torch.stack([_filled(box, logits.shape[1:]) for box in given[failed]])
         regions = Regions.of(Masks(logits, outlined.quality), tile.grid)
@@ -123,9 +133,9 @@ def _describe(
         mean_under(cover, tile.colours),
         shapes_of(regions, tile),
         outwards / sides_of(regions.boxes).repeat(1, 2) * ~failed[:, None],
-        torch.full((len(boxes),), math.log(math.prod(tile.photo_size)) / 2),
-        torch.full((len(boxes),), in_scene),
-        surroundings.expand(len(boxes), -1, -1),
+        torch.full((len(given),), math.log(math.prod(tile.photo_size)) / 2),
+        torch.full((len(given),), in_scene),
+        surroundings.expand(len(given), -1, -1),
     )
 
 
