@@ -1,16 +1,17 @@
 """With the real networks: our forward pass of SAM, and one small case with pretrained weights."""
 
 import copy
-import json
 
 import pytest
 import torch
+from msgspec.structs import replace
 from transformers import Sam2Config, Sam2Model
 
 from adefs_d2 import Recogniser
 from adefs_d2.common.errors import UserError
 from adefs_d2.modeling.finding.segmenter import Segmenter
 from adefs_d2.modeling.trunks.base import IMAGENET_MEAN, IMAGENET_STD
+from adefs_d2.sources import open_photos, write_labels
 
 
 @torch.no_grad()
@@ -53,14 +54,14 @@ def test_a_failed_download_says_what_to_do(photos, teach_options, monkeypatch):
         Recogniser.teach(photos, **teach_options)
 
 
-def test_pretrained_networks_find_blood_cells_and_open_offline(real_data, tmp_path, monkeypatch):
-    content = json.loads((real_data / "finding/tasks/bccd/test.json").read_text())
-    for name, image in zip(("teach", "score"), content["images"], strict=False):
-        boxes = [item for item in content["annotations"] if item["image_id"] == image["id"]]
-        own = {"images": [image], "annotations": boxes[:6] if name == "teach" else boxes}
-        (tmp_path / f"{name}.json").write_text(json.dumps(content | own))
-    Recogniser.teach(tmp_path / "teach.json", image_folder=real_data).save(tmp_path / "cells")
+def test_pretrained_networks_find_chess_pieces_and_open_offline(real_data, tmp_path, monkeypatch):
+    photos = open_photos(real_data / "finding/chess/valid", "teach").read_all()
+    crowded = sorted(photos, key=lambda photo: -len(photo.segments))
+    for name, photo in zip(("teach", "score"), crowded, strict=False):
+        pieces = [replace(item, name="piece") for item in photo.segments]
+        boxed = photo.with_segments(pieces[:5] if name == "teach" else pieces)
+        write_labels(tmp_path / name, "voc", [boxed], ["piece"])
+    Recogniser.teach(tmp_path / "teach").save(tmp_path / "pieces")
     monkeypatch.setattr("httpx.Client.send", lambda *_, **__: pytest.fail("It went online."))
-    taught = Recogniser.load(tmp_path / "cells")
-    scores = taught.evaluate(tmp_path / "score.json", image_folder=real_data).finding
-    assert scores.precision > 0.5 and scores.classes["RBC"].right >= 3  # of 17 that overlap
+    scores = Recogniser.load(tmp_path / "pieces").evaluate(tmp_path / "score").finding
+    assert scores.f1 > 0.6
