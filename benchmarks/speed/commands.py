@@ -59,12 +59,13 @@ def run(scratch: Path) -> None:
     compare({"adefs --help": partial(_call, ["--help"], False)}, rounds=9)
     few, many = _examples(scratch / "few", 2), _examples(scratch / "many", MANY)
     recogniser = scratch / "few.safetensors"
+    teaching = ["--output", "OUT/r.safetensors", "--preset", "predict-only"]
     with contextlib.redirect_stdout(io.StringIO()):
-        main(["teach", str(few), "--output", str(recogniser)])
+        main(["teach", str(few), "--output", str(recogniser), "--preset", "predict-only"])
         benchmark, results = _evaluated_scenes(scratch)
     for name, arguments in {
-        "teach, 2 images": ["teach", few, "--output", "OUT/r.safetensors"],
-        "teach, 1,000": ["teach", many, "--output", "OUT/r.safetensors"],
+        "teach, 2 images": ["teach", few, *teaching],
+        "teach, 1,000": ["teach", many, *teaching],
         "predict, 1 image": ["predict", recogniser, few / "class0" / "0.jpg"],
         "predict, 1,000": ["predict", recogniser, many, "--output", "OUT/labels.csv"],
         "browse, 1 image": ["browse", benchmark, "--output", "OUT/b", "--limit", 1],
