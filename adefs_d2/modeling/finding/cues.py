@@ -11,11 +11,10 @@ from torchvision.ops import box_iou
 
 from adefs_d2.modeling.finding.classes import TaughtClasses
 from adefs_d2.modeling.finding.encoders import Tile
-from adefs_d2.modeling.finding.regions import Regions, mean_under, shapes_of
+from adefs_d2.modeling.finding.regions import Regions, mean_under, ring_around, shapes_of
 
 Cues = dict[str, Tensor]
 SHORTLIST = 3  # classes considered for a mask, so that time hardly grows with their number
-RING = 2  # cells around a mask that are its neighbourhood
 EDGE = 0.01  # of a tile's side: a box this near to the edge touches it
 SAME_MASK = 0.8  # IoU
 TYPICAL_SIZE_GAP = 0.7  # in standard deviations: stands in where close-ups tell no size
@@ -38,8 +37,7 @@ def mask_cues(
     regions: Regions, tile: Tile, classes: TaughtClasses, heat_map: HeatMap
 ) -> tuple[Tensor, Cues]:
     """Each mask's (N, K) likeliest classes, and the (N, K) cues of each of those pairs."""
-    ring = (F.max_pool2d(regions.cover, 2 * RING + 1, 1, RING) - regions.cover).clamp(min=0)
-    ring = ring * (regions.cover < 0.1)
+    ring = ring_around(regions.cover)
     by_class = _look_cues(regions, ring, tile, classes) | _shape_cues(regions, tile, classes)
     gaps = [by_class[f"{name}_gap"] for name in ("size", "aspect", "fill", "colour")]
     fit = -torch.stack(gaps).sum(dim=0)

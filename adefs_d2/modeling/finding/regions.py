@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from adefs_d2.modeling.finding.encoders import Tile
 from adefs_d2.modeling.finding.segmenter import Masks
 
+RING = 2  # cells around a mask that are its neighbourhood
 SPECK = 0.1  # an island below this share of the largest would only stretch the box
 
 
@@ -51,6 +52,12 @@ class Regions(Rows):
         (x0, x1), (y0, y1) = _extent(logits.amax(dim=1)), _extent(logits.amax(dim=2))
         boxes = torch.stack([x0, y0, x1, y1], dim=1)
         return cls(logits.half(), boxes, cover, masks.quality.cpu(), sure / possible.clamp(min=1))
+
+
+def ring_around(cover: Tensor) -> Tensor:
+    """(N, rows, columns) weights of the cells just outside each mask."""
+    grown = F.max_pool2d(cover, 2 * RING + 1, 1, RING)
+    return (grown - cover).clamp(min=0) * (cover < 0.1)
 
 
 def mean_under(weights: Tensor, cells: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou
 
 from adefs_d2.modeling.finding.encoders import Tile
-from adefs_d2.modeling.finding.regions import Regions
+from adefs_d2.modeling.finding.regions import Regions, mean_under, ring_around
 from adefs_d2.modeling.finding.segmenter import Masks, Segmenter, cell_centres
 
 PROMPTS_A_ROUND, MAX_ROUNDS = 8, 96
@@ -18,6 +18,7 @@ COLD = 0.25  # of a typical member's likeness: no object is looked for below it
 SURE = 0.3  # the score from which a mask's place needs no box
 COLD_BOX = 0.15  # as COLD, for the mean in a box
 BOX_REACH = 0.35  # of a box's side, from its centre: the cells that it stands for
+LEAST_CONTRAST = 0.06  # in colour with its ring: on plain ground, SAM just fills any box
 LEAST_CELLS = 0.05  # that a mask must cover
 GROWN, GROWTH_HEAT = 8, 0.5  # masks that get a second prompt, and the share of their heat it takes
 
@@ -94,7 +95,7 @@ class Search:
                 return
             boxes = torch.cat([centres[peaks] - sides / 2, centres[peaks] + sides / 2], dim=1)
             regions, logits = self._add(
-                self.segmenter.in_boxes(self.tile.encoding, boxes.clamp(0, 1))
+                self.segmenter.in_boxes(self.tile.encoding, boxes.clamp(0, 1)), LEAST_CONTRAST
             )
             promising = logits.sigmoid() > PROMISING
             if not promising.any():
@@ -102,9 +103,13 @@ class Search:
             left = left * (1 - _union(regions.cover[promising]))
         self.was_cut_short = True
 
-    def _add(self, masks: Masks) -> tuple[Regions, Tensor]:
+    def _add(self, masks: Masks, least_contrast: float = 0) -> tuple[Regions, Tensor]:
         regions = Regions.of(masks, self.tile.grid)
         usable = regions.cover.sum(dim=(1, 2)) > LEAST_CELLS
+        if least_contrast:
+            weights = regions.cover, ring_around(regions.cover)
+            inside, around = (mean_under(own, self.tile.colours) for own in weights)
+            usable &= (inside - around).norm(dim=1) > least_contrast
         logits = torch.full((len(regions),), -torch.inf)
         if usable.any():
             self.parts.append(regions[usable])
