@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+BORROWED_SHARE = 0.75
 # The log-odds of a class without examples, against all taught classes, are a weighted sum. Its
 # weights were fitted by logistic regression on development classes.
 OWN_WEIGHT = 70.0  # of the region's cosine with the name
@@ -17,6 +18,14 @@ MOST_FOR_EXAMPLES = -2.0  # the log-odds that a taught class's typical example m
 MEMBERS_COSINE, MEMBERS_SPREAD = 0.085, 0.032  # of a class's objects with its name
 
 
+def with_borrowed(scores: Tensor, trust: Tensor) -> Tensor:
+    """The names' (N, classes) scores, where an untrusted class gets most of the best one.
+
+    Otherwise a class with a useless name would lose its members to a lookalike with a good one.
+    """
+    return scores + BORROWED_SHARE * (1 - trust) * scores.amax(dim=1, keepdim=True)
+
+
 class NamePrior(nn.Module):
     """For T taught classes and U classes that have only a name, on SigLIP's D-wide vector.
 
@@ -24,6 +33,7 @@ class NamePrior(nn.Module):
     """
 
     slopes: Tensor  # (T, D): what the names add to the taught classes' logits
+    trust: Tensor  # (T,)
     untaught: Tensor  # (U, D): the other names' vectors, times their weight
     rivals: Tensor  # (T, D): the taught classes' names, likewise
     biases: Tensor  # (T, U): the rest of the log-odds, by likeliest taught class
@@ -31,6 +41,7 @@ class NamePrior(nn.Module):
     def __init__(self, taught: int, untaught: int, width: int) -> None:
         super().__init__()
         self.register_buffer("slopes", torch.zeros(taught, width))
+        self.register_buffer("trust", torch.zeros(taught))
         self.register_buffer("untaught", torch.zeros(untaught, width))
         self.register_buffer("rivals", torch.zeros(taught, width))
         self.register_buffer("biases", torch.zeros(taught, untaught))
@@ -40,7 +51,7 @@ class NamePrior(nn.Module):
         """From (T + U, D) `names`, the (T,) `trust` in them, and the examples' (T, D) means."""
         taught, untaught = names.tensor_split([len(trust)])
         prior = cls(len(taught), *untaught.shape)
-        prior.slopes, prior.untaught = slopes, OWN_WEIGHT * untaught
+        prior.slopes, prior.trust, prior.untaught = slopes, trust, OWN_WEIGHT * untaught
         prior.rivals = RIVAL_WEIGHT * trust[:, None] * taught
         doubts = RIVAL_WEIGHT * UNTRUSTED_COSINE * (1 - trust[:, None])
         prior.biases = USUAL_WEIGHT * class_means @ untaught.T + doubts + BIAS
@@ -61,7 +72,7 @@ class NamePrior(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """(N, T + U) probabilities and (N,) familiarities, from what the examples alone give."""
         vectors = encoded[:, : self.slopes.shape[1]]  # SigLIP's comes first
-        taught = (logits + F.linear(vectors, self.slopes)).softmax(dim=1)
+        taught = (logits + with_borrowed(F.linear(vectors, self.slopes), self.trust)).softmax(dim=1)
         if not len(self.untaught):
             return taught, familiarity
         odds = self.log_odds(vectors, taught, familiarity)

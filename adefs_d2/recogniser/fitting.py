@@ -58,8 +58,8 @@ class DistinctExamples:
         self._names = torch.zeros(len(counts), 0) if names is None else names
         cosines = self._encoded[:, : self._names.shape[1]] @ self._names[: len(counts)].T
         self.prior = weigh_prior(cosines, self.classes)
-        self._prior_scores = self.prior.slopes(cosines)
-        self.targets = targets_beside(self._prior_scores, self.classes)
+        self._prior_scores = self.prior.scores(cosines)
+        self.targets = targets_beside(self.prior.slopes(cosines), self.classes)
 
     def centred(self, mix: str) -> tuple[Tensor, Tensor]:
         """The mean of the classes' means, and the examples as unit vectors from there."""
@@ -73,7 +73,7 @@ class DistinctExamples:
             return torch.zeros(0, int(self.classes.max()) + 1)
         units = self.centred(mix)[1]
         scores = leave_one_out_scores(units, self.classes, self.targets) + self._prior_scores
-        return (scores + head_starts(units, self.classes) + self.prior.offsets)[self.testable]
+        return (scores + head_starts(units, self.classes))[self.testable]
 
     def name_prior(self, sharpness: float) -> NamePrior:
         """For logits that are `sharpness` times the ridge's scores."""
@@ -102,7 +102,7 @@ def fit_head(examples: ExampleSet, unrelated: Unrelated, names: Tensor | None = 
     mix = min(left_out, key=error)
     centre, units = distinct.centred(mix)
     coefficients, bias = Ridge(PENALTY).regress(units @ units.T, classes, distinct.targets)
-    bias = bias + head_starts(units, classes) + distinct.prior.offsets
+    bias = bias + head_starts(units, classes)
     sharpness = _sharpness(left_out[mix], tested)
     scorer = LinearScorer(centre, sharpness * coefficients.T @ units, sharpness * bias)
     familiarity = Familiarity(usual, *fit_familiarity(distinct.likenesses, examples.photos))

@@ -54,6 +54,11 @@ def test_two_swapped_names_are_distrusted_among_good_ones(world):
     assert trust[:2].max() == 0 and trust[2:].min() == 1
 
 
+def test_an_untrusted_class_borrows_from_the_best_name():
+    scores = prior.WeighedPrior(torch.tensor([1.0, 1, 0])).scores(torch.tensor([[0.1, 0.02, 0.0]]))
+    assert scores.tolist() == [pytest.approx([0.3, -0.1, 0.225])]
+
+
 def test_trust_is_the_posterior_over_every_set_of_fitting_names():
     torch.manual_seed(3)
     labels = torch.tensor([0, 1, 1, 2, 3, 3, 3])

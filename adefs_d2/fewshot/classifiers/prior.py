@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from adefs_d2.fewshot.classifiers.span import class_means
 from adefs_d2.modeling.encoders.siglip import embed_texts
+from adefs_d2.modeling.name_prior import with_borrowed
 
 WEIGHT = 5.0  # of a fully trusted name's cosine, beside a ridge classifier's scores
 MARGIN = 0.06  # by which a class's cosine with a fitting name passes that with other names
@@ -22,7 +23,6 @@ NOISE = 0.02  # the spread of that cosine between classes, and again between the
 FITTING_SHARES = {0.0: 0.55, 0.5: 0.1, 0.8: 0.15, 0.95: 0.2}  # of the names, and how usual that is
 MISPLACED = 0.3  # of the names that do not fit, the share that fits another class
 DOUBTED, BELIEVED = 0.3, 0.8  # the chances of fitting between which trust rises from 0 to 1
-NEUTRAL = 0.4  # of the margin: the cosine that speaks neither for a class nor against it
 
 
 def phrases_of(name: str) -> list[str]:
@@ -45,13 +45,12 @@ class WeighedPrior:
     trust: Tensor  # (classes,) from 0 to 1
 
     def slopes(self, cosines: Tensor) -> Tensor:
-        """The part of the scores that depends on the region. It is linear in the cosines."""
+        """What each class's own name says. It is linear in the cosines."""
         return WEIGHT * self.trust * (cosines - cosines.mean(dim=1, keepdim=True))
 
-    @property
-    def offsets(self) -> Tensor:
-        """The rest. Without it, a class with a useless name would lose its members to others."""
-        return -WEIGHT * self.trust * NEUTRAL * _centred_margin(len(self.trust))
+    def scores(self, cosines: Tensor) -> Tensor:
+        """The slopes, with what the classes whose names are not trusted borrow."""
+        return with_borrowed(self.slopes(cosines), self.trust)
 
 
 def weigh_prior(cosines: Tensor, labels: Tensor) -> WeighedPrior:
@@ -64,7 +63,8 @@ def weigh_prior(cosines: Tensor, labels: Tensor) -> WeighedPrior:
     means = means - means.mean(dim=0) - means.mean(dim=1, keepdim=True) + means.mean()
     variances = NOISE**2 * (1 + 1 / torch.bincount(labels))
     # The log-likelihood ratio that a name fits a class, against its saying nothing about it.
-    evidence = MARGIN / variances[:, None] * (means - _centred_margin(count) / 2)
+    centred_margin = MARGIN * (count - 1) / count
+    evidence = MARGIN / variances[:, None] * (means - centred_margin / 2)
     for_others = evidence.diagonal_scatter(means.new_full((count,), -math.inf)).logsumexp(dim=0)
     against = torch.logaddexp(
         for_others + math.log(MISPLACED / (count - 1)), means.new_tensor(1 - MISPLACED).log()
@@ -77,8 +77,3 @@ def weigh_prior(cosines: Tensor, labels: Tensor) -> WeighedPrior:
     belief = (usual.log() + either.sum(dim=1, keepdim=True)).softmax(dim=0)
     chances = (belief * (fits - either).exp()).sum(dim=0)
     return WeighedPrior(((chances - DOUBTED) / (BELIEVED - DOUBTED)).clamp(0, 1))
-
-
-def _centred_margin(classes: int) -> float:
-    """What is left of `MARGIN` once the mean over the classes is taken away."""
-    return MARGIN * (classes - 1) / classes

@@ -42,11 +42,11 @@ class NamesRidge(JointRidge):
         assert cosines is not None
         for rows in draws:
             prior, support = weigh_prior(cosines[rows], labels), features.support[rows]
-            centre, slopes = support.mean(dim=0), prior.slopes(cosines)
-            units, targets = unit(support - centre), targets_beside(slopes[rows], labels)
+            centre, slopes = support.mean(dim=0), prior.slopes(cosines[rows])
+            units, targets = unit(support - centre), targets_beside(slopes, labels)
             coefficients, bias = self.regress(units @ units.T, labels, targets)
-            scorer = LinearScorer(centre, coefficients.T @ units, bias + prior.offsets)
-            yield scorer(features.query) + slopes
+            scorer = LinearScorer(centre, coefficients.T @ units, bias)
+            yield scorer(features.query) + prior.scores(cosines)
 
 
 @register_classifier("zero_shot")
