@@ -20,7 +20,10 @@ def test_a_version_1_file_is_written_back_with_every_field(results, tmp_path):
     }
     results.write(tmp_path / "again.json")
     original = json.loads((VERSION_1 / "fewshot.json").read_text())
-    assert json.loads((tmp_path / "again.json").read_text()) == original | {"notes": []}
+    assert json.loads((tmp_path / "again.json").read_text()) == original | {
+        "notes": [],
+        "finding": None,
+    }
 
 
 def test_a_version_1_file_prints_as_it_did(results):

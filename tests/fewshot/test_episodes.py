@@ -84,7 +84,7 @@ def test_no_prediction_depends_on_a_querys_attributes(
 ):
     """Each image gets attributes of its own, as in SUN; then those of the queries change."""
     untrained = {"EPISODES.HEAD": name, "FEWSHOT.ALLOW_UNTRAINED": True}
-    model, original = load_model(small_config(untrained))[0], Benchmark(benchmark_folder)
+    (cfg, model, _), original = load_model(small_config(untrained)), Benchmark(benchmark_folder)
     regions = original.regions_in("novel_test")
     regions = np.sort(regions[np.unique(original.regions["image"][regions], return_index=True)[1]])
     regions = regions[:12]  # in 12 different images
@@ -96,7 +96,7 @@ def test_no_prediction_depends_on_a_querys_attributes(
             values = np.random.default_rng([row, row in rows]).random(len(original.attribute_names))
             document["images"][image]["attributes"] = values.tolist()
         (tmp_path / "annotations.json").write_text(json.dumps(document))
-        embeddings = extract(model, Benchmark(tmp_path, original.image_root), regions)
+        embeddings = extract(cfg, model, Benchmark(tmp_path, original.image_root), regions)
         scorer, _ = episodes_module._scorer(model.roi_heads.metric_head, embeddings, 100, 3, 1)
         return scorer(torch.tensor(episode[:, :, :1]), torch.tensor(episode[:, :, 1:]).flatten(1))
 
@@ -113,9 +113,9 @@ def test_every_method_gets_the_same_episodes(small_config, benchmark_folder, mon
         return score_episodes(head, embeddings, episodes, shots)
 
     def keys(settings):
-        model = load_model(small_config(settings | {"FEWSHOT.ALLOW_UNTRAINED": True}))[0]
-        rows = FewShotEvaluation(model, Benchmark(benchmark_folder)).rows("novel_val", 20)
-        return {row["draws"] for row in rows}
+        cfg, model, _ = load_model(small_config(settings | {"FEWSHOT.ALLOW_UNTRAINED": True}))
+        rows = FewShotEvaluation(cfg, model, Benchmark(benchmark_folder)).rows("novel_val", 20)
+        return {row.draws for row in rows}
 
     monkeypatch.setattr("adefs_d2.fewshot.evaluation.score_episodes", recording)
     first = keys({})
@@ -141,18 +141,18 @@ def test_the_best_checkpoint_is_the_best_on_validation_episodes(run, small_confi
     assert read_checkpoint(run / "model_best.pth").content["iteration"] == best_step
     assert not any("novel_test" in key for line in lines for key in line)
     settings = {"MODEL.WEIGHTS": run / "model_best.pth", "FEWSHOT.SPLITS": ["novel_val"]}
-    row = finetune_and_evaluate(small_config(settings))["results"][0]
-    assert row["top1"] == pytest.approx(by_step[best_step])
+    row = finetune_and_evaluate(small_config(settings)).results[0]
+    assert row.top1 == pytest.approx(by_step[best_step])
 
 
 def test_the_control_without_attributes_is_reported_beside_every_result(run, small_config):
     settings = {"MODEL.WEIGHTS": run / "model_final.pth", "FEWSHOT.SHOTS": [1, 5]}
-    rows = finetune_and_evaluate(small_config(settings))["results"]
-    assert [(row["classifier"], row["shots"], row["novel_attributes"]) for row in rows] == [
+    rows = finetune_and_evaluate(small_config(settings)).results
+    assert [(row.classifier, row.shots, row.novel_attributes) for row in rows] == [
         ("prototypical", 1, True),
         ("prototypical_no_attributes", 1, False),
         ("prototypical", 5, True),
         ("prototypical_no_attributes", 5, False),
     ]
-    assert rows[0]["draws"] == rows[1]["draws"]
-    assert rows[0]["top1_by_trial"] != rows[1]["top1_by_trial"]
+    assert rows[0].draws == rows[1].draws
+    assert rows[0].top1_by_trial != rows[1].top1_by_trial
