@@ -44,6 +44,7 @@ def group_means(vectors: Tensor, groups: Tensor) -> Tensor:
 
 
 def group_classes(classes: Tensor, groups: Tensor) -> Tensor:
+    """The class of each group."""
     return classes.new_zeros(int(groups.max()) + 1).scatter_(0, groups, classes)
 
 

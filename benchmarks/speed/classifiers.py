@@ -63,7 +63,7 @@ def run_classifiers(scratch: Path) -> None:
                 f"scikit-learn, {name}, {SLOW_DRAWS} draws": partial(_all_ways, name, False),
                 f"ours, {name}, {DRAWS} draws": partial(_all_ways, name, True),
             },
-            rounds=3,
+            rounds=1,
             warm_up=0,
         ).values()
         theirs.seconds *= DRAWS / SLOW_DRAWS

@@ -12,6 +12,8 @@ SCALE, NEGLIGIBLE = 10.0, 1e-3
 
 @register_classifier("cosine")
 class Cosine(SpanClassifier):
+    """Logits are SCALE times the cosine with each class's weights."""
+
     penalties = (1.0, 10.0, 0.1)
 
     def solve(self, gram: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,8 @@ from adefs_d2.fewshot.classifiers.span import SpanClassifier, minimise
 
 @register_classifier("linear")
 class Linear(SpanClassifier):
+    """Fitted to its optimum by L-BFGS."""
+
     penalties = (0.1, 1.0, 0.01)
 
     def solve(self, gram: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

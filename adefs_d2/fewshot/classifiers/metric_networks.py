@@ -14,6 +14,8 @@ WIDTH, MAX_WAYS, MAX_EXAMPLES, PAIRS_AT_ONCE = 256, 20, 10, 50_000
 
 
 class MetricNetwork(Classifier):
+    """A linear embedding and a metric head, both learned in `learn`."""
+
     learns_from_base = True
     head_name: str
 
@@ -55,9 +57,13 @@ class MetricNetwork(Classifier):
 
 @register_classifier("protonet")
 class PrototypicalNetwork(MetricNetwork):
+    """The nearest class mean in the embedding (Snell et al. 2017)."""
+
     head_name = "prototypical"
 
 
 @register_classifier("relation")
 class RelationNetwork(MetricNetwork):
+    """A learned comparison with each class mean (Sung et al. 2018)."""
+
     head_name = "relation"

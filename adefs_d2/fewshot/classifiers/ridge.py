@@ -12,6 +12,8 @@ from adefs_d2.fewshot.classifiers.span import SpanClassifier
 
 @register_classifier("ridge")
 class Ridge(SpanClassifier):
+    """The fastest classifier, and the recogniser's."""
+
     penalties: ClassVar[tuple[float, ...]] = (1.0, 0.3, 3.0)
 
     def system(self, gram: Tensor, labels: Tensor) -> Tensor:
