@@ -1,4 +1,4 @@
-# A narrow ResNet-10 for the generated scenes: about a minute on two cores.
+# A narrow ResNet-10 for the generated scenes: one to three minutes on two cores.
 _BASE_: ../Base-ADEFS.yaml
 INPUT:
   MIN_SIZE_TRAIN: [128]
