@@ -15,7 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from adefs_d2 import Recogniser
 from adefs_d2.data.views import to_tensor
 from adefs_d2.sources import open_photos
-from benchmarks.unknown_objects import PLAN, TASKS, cached, embedded, objects_by_class
+from benchmarks.finding.cache import cached
+from benchmarks.unknown_objects import PLAN, TASKS, embedded, objects_by_class
 
 
 def example_file(name, data):

@@ -17,10 +17,11 @@ from adefs_d2.recogniser.fitting import fit_head
 from adefs_d2.recogniser.lessons import read_lesson
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW
 from adefs_d2.recogniser.teaching import load_encoder, mean_of_unrelated
+from benchmarks.finding.cache import cached
 from benchmarks.given_boxes import asked_objects, class_names, example_file
 from benchmarks.names import MEANINGLESS, name_vectors, namings
 from benchmarks.paired import paired_cells
-from benchmarks.unknown_objects import TASKS, cached, objects_by_class
+from benchmarks.unknown_objects import TASKS, objects_by_class
 
 TRIALS, CUB_ASKED = 20, 6
 

@@ -21,6 +21,7 @@ from adefs_d2.recogniser.fitting import fit_head
 from adefs_d2.recogniser.predictions import UNKNOWN_BELOW
 from adefs_d2.recogniser.teaching import load_encoder, mean_of_unrelated
 from adefs_d2.sources import LabelledImage, detection, open_photos
+from benchmarks.finding.cache import cached
 
 FRAMES, CUB_DEVELOPMENT_PHOTOS = 5, 14
 # For each dataset: the objects drawn of each class, how many of them get a burst, and the numbers
@@ -106,13 +107,6 @@ def embed(name, args, encoder):
     photos = np.unique(photos, return_inverse=True)[1].tolist()
     columns = torch.tensor([classes, photos, originals])
     return {"tensors": tensors, "columns": columns, "is_whole": images[0].is_whole}
-
-
-def cached(path, compute):
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(compute(), path)
-    return torch.load(path)
 
 
 def embedded(name, args, encoder):

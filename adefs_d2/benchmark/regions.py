@@ -9,6 +9,7 @@ from adefs_d2.sources.label_maps import check_region_count, cut_label_map, is_la
 from adefs_d2.sources.records import Box, LabelledImage, Part, Segment
 
 CONTEXT_RATIO = 2.7
+CROP_BOX_GROWTH = CONTEXT_RATIO**0.5  # of each side, to the area of a benchmark's crop box
 
 
 def find_regions(image: LabelledImage, *, instances: bool) -> LabelledImage:

@@ -22,7 +22,7 @@ from adefs_d2 import __version__
 from adefs_d2.benchmark.output import Workspace
 from adefs_d2.benchmark.regions import find_regions
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import safe_file_name, sha256, write_bytes
+from adefs_d2.common.files import file_checksum, safe_file_name, sha256, write_bytes
 from adefs_d2.common.parallel import map_ahead
 from adefs_d2.sources import LabelledImage, Source, Task
 
@@ -59,10 +59,6 @@ def _add_new_objects(image: LabelledImage, twin: LabelledImage) -> None:
     image.classes = [*image.classes, *twin.classes]
 
 
-def _file_checksum(path: Path) -> str:
-    return sha256(path.read_bytes()) if path.is_file() else ""
-
-
 @dataclass(frozen=True)
 class _Scanner:
     source: Source
@@ -77,7 +73,8 @@ class _Scanner:
         except UserError as error:
             return error
         if image.content is None and self.source.image_root:
-            image.key = _file_checksum(self.source.image_root / image.file_name)
+            path = self.source.image_root / image.file_name
+            image.key = file_checksum(path) if path.is_file() else ""
         if image.content is not None:
             image.key = sha256(image.content)
             # Named by content, so that rebuilding a folder never changes an image in use.

@@ -45,8 +45,6 @@ def run(args: argparse.Namespace) -> None:
             print(text, flush=True)
 
     def show_totals(totals: "Totals") -> None:
-        if totals.resumed:
-            print(f"Photos that an interrupted run had done: {totals.resumed}")
         print(f"In all (photos: {totals.photos:,}): {counts_in_words(totals.objects)}")
         for path in filter(None, (args.output, args.counts, args.pictures)):
             print(f"Wrote {path}")

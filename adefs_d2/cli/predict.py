@@ -61,8 +61,6 @@ def run(args: argparse.Namespace) -> None:
     outputs = Outputs(args.output, args.format, args.pictures, args.overwrite, inputs, WRITERS)
 
     def show_totals(totals: "Totals") -> None:
-        if totals.resumed:
-            print(f"Photos that an interrupted run had done: {totals.resumed}")
         if args.output:
             count, unknown = totals.objects.total(), totals.objects[""]
             print(f"Wrote {args.output} (predictions: {count}, unknown: {unknown})")

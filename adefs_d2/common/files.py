@@ -203,6 +203,12 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def file_checksum(path: Path) -> str:
+    """The `sha256` of a file, which is never all in memory."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def is_clutter(name: str) -> bool:
     """Hidden files, and what macOS, file systems and network drives add to folders."""
     return name.startswith(".") or name in ("__MACOSX", "lost+found", "@eaDir")

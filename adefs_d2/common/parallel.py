@@ -1,10 +1,12 @@
 """Work in a pool, a bounded way ahead of the code that uses its results."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import TypeVar
 
+DECODERS = min(8, os.cpu_count() or 1)  # threads
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 

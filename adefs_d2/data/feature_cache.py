@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import atomic_write, sha256
+from adefs_d2.common.files import atomic_write, file_checksum, sha256
 from adefs_d2.data.views import View
 
 ENTRY_PATTERN = re.compile(r"[0-9a-f]{24}/[0-9a-f]{2}/[0-9a-f]{30}\.npy")
@@ -31,7 +31,7 @@ class FeatureCache:
     def entry(self, image: Path, view: View, reduced: bool) -> Path:
         """Where this view's map is, or would be, stored."""
         try:
-            key = sha256(f"{sha256(image.read_bytes())} {view} {reduced}".encode())
+            key = sha256(f"{file_checksum(image)} {view} {reduced}".encode())
         except FileNotFoundError:
             raise UserError(f"{image} is missing.") from None
         return self.folder / key[:2] / f"{key[2:32]}.npy"

@@ -12,7 +12,7 @@ from adefs_d2.common.errors import UserError
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.label_space import LabelSpace
 from adefs_d2.data.registered import compressed_mask, whole_pixels
-from adefs_d2.data.views import mirror_boxes, origins_and_sides
+from adefs_d2.data.views import corners, mirror_boxes, origins_and_sides
 
 MATCHING_IOU = 0.3  # a crop box has an IoU of 1 / 2.7 with its object's tight box
 
@@ -132,7 +132,7 @@ def _match(
 def _draw_crop_boxes(tight: Boxes, height: int, width: int, rng: np.random.Generator) -> Tensor:
     pixel_boxes = [whole_pixels(box, height, width) for box in tight.tensor.tolist()]
     drawn = torch.tensor([draw_crop_box(box, height, width, rng) for box in pixel_boxes])
-    return BoxMode.convert(drawn.float().reshape(-1, 4), BoxMode.XYWH_ABS, BoxMode.XYXY_ABS)
+    return corners(drawn.float().reshape(-1, 4))
 
 
 def _resized_mask(mask: Record, height: int, width: int, mirrored: bool) -> np.ndarray:

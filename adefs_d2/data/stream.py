@@ -1,6 +1,5 @@
 """Runs work on the views of many records: threads decode ahead, and batches span records."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +9,12 @@ from threading import Lock
 from typing import Generic, TypeVar
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.parallel import map_ahead
+from adefs_d2.common.parallel import DECODERS, map_ahead
 from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.mapper import MappedView, RegionMapper
 from adefs_d2.data.views import LARGE_PIXELS, View
 
-DECODERS = min(8, os.cpu_count() or 1)
 WINDOWS_PER_DECODING = 64  # bounds the memory that an image with many boxes takes
 T = TypeVar("T")
 

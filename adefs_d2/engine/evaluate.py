@@ -10,7 +10,7 @@ from detectron2.utils import comm
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import read_json, sha256, write_json
+from adefs_d2.common.files import file_checksum, read_json, write_json
 from adefs_d2.config import settings_of, with_settings
 from adefs_d2.data.catalog import open_benchmark, open_validation_set
 from adefs_d2.engine.checkpoints import Checkpoint, read_weights, save_checkpoint
@@ -99,7 +99,7 @@ def finetune_and_evaluate(cfg: CfgNode, benchmark: Benchmark | None = None) -> F
             generated=info.dataset == "generated",
             box_crop=info.box_crop,
         ),
-        weights_sha256=sha256(weights.path.read_bytes()) if weights else None,
+        weights_sha256=file_checksum(weights.path) if weights else None,
         pretrained=provenance.pretrained,
         settings=settings_of(cfg) | _training_settings(weights),
         base_val=_stored_validation(weights, benchmark) if isinstance(weights, Checkpoint) else {},

@@ -15,7 +15,7 @@ from detectron2.config import CfgNode
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import safe_file_name, sha256
+from adefs_d2.common.files import file_checksum, safe_file_name, sha256
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.config.checks import is_am3, is_episodic
 from adefs_d2.config.files import SHIPPED, find_config, flatten, read_config
@@ -103,7 +103,7 @@ class Plan:
 
     def _job(self, name: str, table: PublishedTable, settings: Settings, seed: int) -> Job:
         fingerprint, start = self.benchmarks[table.dataset].fingerprint, settings["MODEL.WEIGHTS"]
-        parent = sha256(Path(start).read_bytes()) if start else ""
+        parent = file_checksum(Path(start)) if start else ""
 
         def place(stage: CfgNode) -> Path:
             nonlocal parent

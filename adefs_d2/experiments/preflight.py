@@ -4,7 +4,7 @@ import numpy as np
 
 from adefs_d2.benchmark.folder import Benchmark
 from adefs_d2.common.errors import UserError, some_of
-from adefs_d2.config import config_from_settings, settings_of
+from adefs_d2.config import with_settings
 from adefs_d2.data.samplers import Episodes
 from adefs_d2.engine.trainer import Trainer
 from adefs_d2.experiments.plan import Job, Plan
@@ -21,7 +21,7 @@ def check_plan(plan: Plan) -> None:
             _check_evaluation(job, benchmark)
             # A trainer for all sources at once meets whatever one of the stages would.
             start = {"MODEL.WEIGHTS": job.stages[0].MODEL.WEIGHTS}
-            Trainer(config_from_settings(settings_of(job.evaluation) | start), benchmark)
+            Trainer(with_settings(job.evaluation, start), benchmark)
         except UserError as error:
             faults.setdefault(str(error), []).append(job.name)
     if faults:

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from adefs_d2.common.files import exclusive
-from adefs_d2.config import config_from_settings, settings_of
+from adefs_d2.config import with_settings
 from adefs_d2.engine.curriculum import train_stage
 from adefs_d2.engine.evaluate import finetune_and_evaluate
 from adefs_d2.engine.hooks import catching_sigterm
@@ -72,7 +72,7 @@ def _run_job(job: Job, plan: Plan, asked_to_stop: Event) -> None:
     for index, stage in enumerate(job.stages):
         # The record names the stage before it without the output folder, which may move.
         start = plan.relative(stage.MODEL.WEIGHTS) if index else stage.MODEL.WEIGHTS
-        recorded = config_from_settings(settings_of(stage) | {"MODEL.WEIGHTS": start})
+        recorded = with_settings(stage, {"MODEL.WEIGHTS": start})
         with claim_run_folder(recorded, benchmark, resume=True):
             train_stage(stage, benchmark, asked_to_stop)
         if any(comm.all_gather(asked_to_stop.is_set())):

@@ -17,7 +17,7 @@ from adefs_d2.data.datasets import RegionDataset
 from adefs_d2.data.loaders import evaluation_loader, from_every_process
 from adefs_d2.fewshot.embeddings import Embeddings
 from adefs_d2.modeling import RegionClassifier
-from adefs_d2.modeling.cached_maps import cache_of, cached_maps
+from adefs_d2.modeling.cached_maps import cache_of, cache_place_of, cached_maps
 from adefs_d2.modeling.encoders import RegionEncoder
 from adefs_d2.modeling.trunks.paper_resnet import PaperResNet
 from adefs_d2.modeling.trunks.windowed import WindowedResNet
@@ -103,9 +103,8 @@ def _encoder_maps(
     cfg: CfgNode, model: RegionClassifier, encoder: RegionEncoder, dataset: RegionDataset
 ) -> Iterator[Tensor]:
     """The encoder's maps of each batch of windows, through a cache of its own."""
-    settings = cfg.MODEL.BACKBONE
-    place = settings.CACHE_DIR, 1e9 * settings.CACHE_LIMIT_GB
-    cache = cache_of(encoder.trunk, model.precision, place) if settings.CACHE else None
+    place = cache_place_of(cfg)
+    cache = cache_of(encoder.trunk, model.precision, place) if place else None
     for batch in evaluation_loader(cfg, dataset, replace(model.test_mapper, cache=cache), 1):
         if cache:
             yield cached_maps(batch.cached, cache, encoder.maps, model.device)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from adefs_d2.common.files import cache_folder
@@ -13,6 +14,12 @@ from adefs_d2.data.batch import CachedImage, pad_maps
 from adefs_d2.data.feature_cache import FeatureCache
 
 CACHE_VERSION = 2  # raise it when the same weights and view would give another map
+
+
+def cache_place_of(cfg: CfgNode) -> tuple[str, float] | None:
+    """The `place` that MODEL.BACKBONE gives the cache, or None if it turns it off."""
+    settings = cfg.MODEL.BACKBONE
+    return (settings.CACHE_DIR, 1e9 * settings.CACHE_LIMIT_GB) if settings.CACHE else None
 
 
 def cache_of(trunk: nn.Module, precision: torch.dtype, place: tuple[str, float]) -> FeatureCache:

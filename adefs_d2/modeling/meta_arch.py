@@ -31,7 +31,7 @@ from adefs_d2.data.mapper import RegionMapper, TargetMaker
 from adefs_d2.data.model_inputs import inference_record, training_record
 from adefs_d2.data.stream import process_records
 from adefs_d2.data.views import origins_and_sides
-from adefs_d2.modeling.cached_maps import cache_of, cached_maps
+from adefs_d2.modeling.cached_maps import cache_of, cache_place_of, cached_maps
 from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.features import FeatureMaps
 from adefs_d2.modeling.finding.proposals import SegmentProposals
@@ -111,7 +111,7 @@ class RegionClassifier(nn.Module):
         probe_backbone(cfg, backbone, heads.in_features)
         finest = shapes[heads.in_features[0]]
         setup = Setup(cfg, heads.labels, finest.channels, finest.stride, heads.feature_size)
-        caches = settings.FROZEN and settings.CACHE and isinstance(backbone, Trunk)
+        caches = settings.FROZEN and isinstance(backbone, Trunk)
         proposes = cfg.MODEL.PROPOSAL_GENERATOR.NAME != "RPN"  # Detectron2's default
         return {
             "proposal_generator": build_proposal_generator(cfg, shapes) if proposes else None,
@@ -126,7 +126,7 @@ class RegionClassifier(nn.Module):
             "device": cfg.MODEL.DEVICE,
             "precision": cfg.MODEL.PRECISION,
             "frozen": settings.FROZEN,
-            "cache_place": (settings.CACHE_DIR, 1e9 * settings.CACHE_LIMIT_GB) if caches else None,
+            "cache_place": cache_place_of(cfg) if caches else None,
         }
 
     @property

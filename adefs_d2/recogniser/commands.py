@@ -1,6 +1,5 @@
 """The work of the recogniser's commands. Outputs are checked before the slow part."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.common.files import locked
+from adefs_d2.common.files import file_checksum, locked
 from adefs_d2.evaluation.recognition import Evaluation
 from adefs_d2.recogniser.evaluating import EVALUATION_WRITERS
 from adefs_d2.recogniser.lessons import log_report
@@ -119,12 +118,6 @@ def open_predictor(path: Path, device: str | None) -> Predictor:
     if path.suffix in CHECKPOINT_SUFFIXES:
         return load_checkpoint(path, device)
     return Recogniser.load(path, device=device)
-
-
-def file_checksum(path: Path) -> str:
-    """Tells a journal whether the model has changed since the run was interrupted."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _labelled(given: Segment, prediction: Prediction) -> Segment:

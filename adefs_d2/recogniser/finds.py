@@ -22,7 +22,7 @@ from adefs_d2.modeling.postprocessing import as_segments
 from adefs_d2.recogniser.details import region_details
 from adefs_d2.recogniser.predictions import detail_lines
 from adefs_d2.sources import LabelledImage, Segment, detection
-from adefs_d2.visualize.drawing import DrawnObject, draw_objects, picture_side
+from adefs_d2.visualize.drawing import DrawnObject, decoding_scale, draw_objects
 
 logger = logging.getLogger(__name__)
 DRAWN_MASK_PIXELS = 200e6  # of all of a picture's masks together
@@ -110,7 +110,7 @@ def counts_in_words(counts: Mapping[str, int]) -> str:
 def draw_finds(photo: LabelledImage, finds: PhotoFinds, labels: Sequence[str]) -> Image.Image:
     """The photo with each object's mask, box, class and score."""
     size = photo.height, photo.width
-    scale = min(1, picture_side(size) / max(size))
+    scale = decoding_scale(size)
     step = max(1 / scale, (len(finds.objects) * size[0] * size[1] / DRAWN_MASK_PIXELS) ** 0.5)
     rows, columns = (np.arange(min(step, n) / 2, n, step).astype(int) for n in size)
     objects = []

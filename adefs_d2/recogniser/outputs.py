@@ -47,7 +47,6 @@ class Totals:
     """Of a whole run, including what an interrupted one had done."""
 
     photos: int = 0
-    resumed: int = 0
     objects: Counter[str] = field(default_factory=Counter)  # by class; "" is unknown
 
     def count(self, image: LabelledImage) -> None:
@@ -106,7 +105,7 @@ class Outputs:
 
         Args:
             job: all else that changes the results, so that another run's are not resumed.
-            show: prints a photo's text.
+            show: prints a photo's text, or how many photos were resumed.
             totals: an empty one, if it is to count more than usual.
         """
         pictures, totals = PictureFolder(self.pictures, self.overwrite), totals or Totals()
@@ -128,7 +127,8 @@ class Outputs:
             except KeyboardInterrupt:
                 logger.warning("The results so far are kept. Repeat the command to go on.")
                 raise
-            totals.resumed = journal.resumed
+            if journal.resumed:
+                show(f"Photos that an interrupted run had done: {journal.resumed}")
             for image, _ in journal:
                 totals.count(image)
             if totals.photos and self.format in self.record_writers:

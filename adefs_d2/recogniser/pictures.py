@@ -11,7 +11,12 @@ from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.recogniser.details import cell_labels
 from adefs_d2.recogniser.predictions import Prediction, first_synonym
 from adefs_d2.sources import LabelledImage
-from adefs_d2.visualize.drawing import Corners, DrawnObject, draw_objects, picture_side
+from adefs_d2.visualize.drawing import (
+    Corners,
+    DrawnObject,
+    decoding_scale,
+    draw_objects,
+)
 from adefs_d2.visualize.heads import RegionAnswer, Segmentation, draw_heads
 
 DRAWN_OTHERWISE = ("refined_box", "scene", "segmentation")  # so not among a region's words
@@ -22,7 +27,7 @@ def draw_predictions(
 ) -> Image.Image:
     """The photo with its labels, and with whatever a checkpoint's other heads say."""
     size = photo.height, photo.width
-    scale = min(1, picture_side(size) / max(size))
+    scale = decoding_scale(size)
     pixels, names = photo.read(scale), output["names"]
     objects = [_drawn(item, names["pred_classes"], round(1 / scale)) for item in predictions]
     if not predictions[0].details:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adefs_d2.benchmark.regions import CONTEXT_RATIO
+from adefs_d2.benchmark.regions import CROP_BOX_GROWTH
 from adefs_d2.common.errors import UserError
 from adefs_d2.config import config_from_settings, settings_of
 from adefs_d2.config.checks import is_episodic
@@ -32,7 +32,6 @@ from adefs_d2.sources import LabelledImage, Photos, open_photos
 from adefs_d2.sources.photos import DAMAGED, Boxes, Images, Inputs, PathLike
 
 logger = logging.getLogger(__name__)
-CROP_BOX_GROWTH = CONTEXT_RATIO**0.5  # of each side, to the area of a benchmark's crop box
 
 
 class Predictor:
@@ -138,7 +137,8 @@ class Predictor:
         photos = open_photos(labelled, "evaluate", **reading)
         threshold, every_image = threshold_of(min_score), photos.read_all()
         images = [image for image in every_image if image.segments]
-        fresh = [image for image in images if not self.was_taught(image)]
+        unseen = [image for image in every_image if not self.was_taught(image)]
+        fresh = [image for image in unseen if image.segments]
         log_report(photos)
         if not fresh:
             raise UserError(
@@ -153,7 +153,7 @@ class Predictor:
             taught_photos=len(images) - len(fresh),
             left_out=photos.left_out.counts,
         )
-        scenes = [item for item in every_image if not (item.is_whole or self.was_taught(item))]
+        scenes = [image for image in unseen if not image.is_whole]
         if find and self.can_find and scenes:
             generator = self.proposal_generator()
             found = self.find_in_images(with_progress(scenes, len(scenes)), photos, generator, 0)

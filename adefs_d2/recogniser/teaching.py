@@ -21,7 +21,7 @@ from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import ExampleSet
 from adefs_d2.recogniser.file import Content, on_device, read_recogniser, write_recogniser
 from adefs_d2.recogniser.finder import FINDER, PREDICT_ONLY, Finder
-from adefs_d2.recogniser.fitting import DistinctExamples, fit_head
+from adefs_d2.recogniser.fitting import fit_head
 from adefs_d2.recogniser.further_encoders import FurtherEncoders
 from adefs_d2.recogniser.lessons import Lesson, read_lesson
 from adefs_d2.recogniser.names import Descriptions, Names, read_descriptions
@@ -176,8 +176,7 @@ class Recogniser(Predictor):
     def show(self) -> Overview:
         """The classes, the examples, and those that look mislabelled. It prints as a table."""
         further, names, trust = self.encoder.further, self.names, {}
-        if names:
-            prior = DistinctExamples(self.examples, self.unrelated, names.vectors).prior
+        if (prior := self.head.prior) is not None:
             trust = dict(zip(self.examples.labels, prior.trust.tolist(), strict=True))
         encoders = [item.name for item in further.facts] if further else []
         return Overview(self.examples, self.leave_one_out(), self._mix, encoders, names, trust)

@@ -30,12 +30,16 @@ class LeftOut(UserDict[str, list[str]]):
         for reason, items in other.items():
             self[reason] = (self.get(reason, []) + items)[:NAMED_ITEMS]
 
+    def listing(self, reason: str) -> list[str]:
+        """The reason's first items and a count of the rest. Empty if it names none."""
+        items = self.get(reason, [])
+        rest = self.counts[reason] - len(items)
+        return [*items, f"and {rest:,} more"] if items and rest else items
+
     def lines(self) -> list[str]:
         """Indented lines, to print below a heading."""
         lines = []
         for reason, count in self.counts.items():
             lines.append(f"  {reason}: {count:,}")
-            if items := self[reason]:
-                rest = [f"and {count - len(items):,} more"] if count > len(items) else []
-                lines += [f"    {item}" for item in items + rest]
+            lines += [f"    {item}" for item in self.listing(reason)]
         return lines

@@ -13,7 +13,7 @@ from PIL import Image
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import printable
 from adefs_d2.common.images import is_image_name
-from adefs_d2.common.parallel import map_ahead
+from adefs_d2.common.parallel import DECODERS, map_ahead
 from adefs_d2.sources.base import Purpose, Source, SourceOptions, Task
 from adefs_d2.sources.box_forms import BoxFormError
 from adefs_d2.sources.class_names import ClassNames, clean_name
@@ -32,7 +32,6 @@ Images = ImageLike | Iterable[ImageLike]
 Inputs = Images | Mapping[str, Images]
 Boxes = Iterable[Sequence[float]] | np.ndarray
 
-DECODERS = min(8, os.cpu_count() or 1)
 DAMAGED = "unusable images"
 
 
@@ -153,13 +152,12 @@ class Photos:
 
     def check(self) -> None:
         """Raise `UserError` if nothing was usable, or an image was not and may not be skipped."""
-        damaged, faults = self.left_out.counts[DAMAGED], self.left_out.get(DAMAGED, [])
+        damaged, faults = self.left_out.counts[DAMAGED], self.left_out.listing(DAMAGED)
         if damaged == 1 and not self._usable:
             raise UserError(faults[0])
         if damaged and not (self._skip_damaged and self._usable):
-            rest = [f"and {damaged - len(faults):,} more"] if damaged > len(faults) else []
             advice = "\nRepair them, or leave them out with --skip-damaged." if self._usable else ""
-            listing = "\n  ".join(faults + rest)
+            listing = "\n  ".join(faults)
             total = damaged + self._usable
             raise UserError(f"{damaged} of {total} images cannot be used:\n  {listing}{advice}")
         if self._parts and not self._objects and self._options.purpose != "find":

@@ -148,8 +148,13 @@ def scaled_photo(
 
 
 def picture_side(size: tuple[int, int]) -> int:
-    """The longer side at which a photo of this size is drawn. Decode it at no more than that."""
+    """The longer side at which a photo of this size is drawn."""
     return min(max(*size, MIN_SIDE), MAX_SIDE)
+
+
+def decoding_scale(size: tuple[int, int]) -> float:
+    """The share of a photo's resolution that drawing it needs."""
+    return min(1, picture_side(size) / max(size))
 
 
 def _stacked(masks: Sequence[np.ndarray], size: tuple[int, int]) -> np.ndarray:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -65,12 +64,8 @@ class TimmEncoder(RegionEncoder):
     SIDE, BACKGROUND = 224, 0.1
 
     def __init__(self, name: str, *, download: bool = True) -> None:
-        model = {"TIMM": {"NAME": name, "PRETRAINED": download, "STRIDE": 0}, "WEIGHTS": ""}
-        settings = {
-            "MODEL": model | {"BACKBONE": {"FROZEN": True}, "DEVICE": "cpu"},
-            "INPUT": {"VIEW": "region", "REGION": {"SIZE": self.SIDE}},
-        }
-        super().__init__(name, TimmTrunk(CfgNode(settings)), self.SIDE)
+        trunk = TimmTrunk.frozen(name, download=download, window_side=self.SIDE)
+        super().__init__(name, trunk, self.SIDE)
 
     def pool(self, cells: Tensor, weights: Tensor) -> Tensor:
         return (weights[:, None] @ cells)[:, 0] - self.BACKGROUND * cells.mean(dim=1)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adefs_d2.common.images import Window
 from adefs_d2.data.views import resize
 from adefs_d2.modeling.finding.segmenter import SIZE_MULTIPLE, Encoding, Segmenter
-from adefs_d2.modeling.finding.tiling import VIEW_SIDE, Window
+from adefs_d2.modeling.finding.tiling import VIEW_SIDE
 from adefs_d2.modeling.trunks import Trunk
 
 # From RGB in 0 to 255 to brightness, red against green, and green against blue.

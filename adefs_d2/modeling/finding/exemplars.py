@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_iou
 
+from adefs_d2.common.images import Window
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
 from adefs_d2.modeling.finding.regions import Regions, Rows, mean_under, shapes_of, sides_of
 from adefs_d2.modeling.finding.segmenter import Masks, cell_centres
-from adefs_d2.modeling.finding.tiling import Window, tiles, zoom_for
+from adefs_d2.modeling.finding.tiling import tiles, zoom_for
 
 SURROUNDINGS = 32  # clusters that stand for the cells of an example's photo
 CLOSE_UP_SIDE = 224  # pixels: a close-up is shrunk to the size of a large object in a scene

@@ -18,7 +18,7 @@ from adefs_d2.modeling.finding.cues import (
 )
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
 from adefs_d2.modeling.finding.presets import Preset
-from adefs_d2.modeling.finding.proposals import SegmentProposals, is_featureless
+from adefs_d2.modeling.finding.proposals import SegmentProposals, best_first, is_featureless
 from adefs_d2.modeling.finding.regions import Regions
 from adefs_d2.modeling.finding.scorers import Scorers
 from adefs_d2.modeling.finding.search import COLD, Search
@@ -140,7 +140,7 @@ class GuidedProposals(SegmentProposals):
             mask_boxes=proposals.mask_boxes[rows],
         )
         found.pred_boxes.clip(found.image_size)
-        found = found[found.scores.argsort(descending=True)[:MAX_FINDS]]
+        found = best_first(found)[:MAX_FINDS]
         return found[~_is_group(found)]
 
     def _clumps(self, tile: Tile, heat_map: HeatMap) -> list[tuple[Tensor, Tensor]]:

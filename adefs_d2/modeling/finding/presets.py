@@ -6,7 +6,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from detectron2.config import CfgNode
 from torch import Tensor
 
 from adefs_d2.common.errors import UserError
@@ -51,7 +50,7 @@ def build_encoders(
     """With pretrained weights, or else with weights that a file is about to replace."""
     try:
         with torch.random.fork_rng([]):  # building a network draws from the caller's generator
-            trunk = _trunk(preset.trunk, download) if with_trunk else None
+            trunk = TimmTrunk.frozen(preset.trunk, download=download) if with_trunk else None
             sam = _sam(download)
     except (UserError, OSError) as error:
         raise UserError(
@@ -61,15 +60,6 @@ def build_encoders(
     freeze_linear_layers(sam.vision_encoder)
     encoders = Encoders(trunk, Segmenter(sam), preset.segmenter_zoom)
     return encoders.requires_grad_(False).eval().to(device)
-
-
-def _trunk(name: str, download: bool) -> TimmTrunk:
-    model: dict[str, Any] = {
-        "TIMM": {"NAME": name, "PRETRAINED": download},
-        "BACKBONE": {"FROZEN": True},
-    }
-    model |= {"WEIGHTS": "", "DEVICE": "cpu"}
-    return TimmTrunk(CfgNode({"MODEL": model, "INPUT": {"VIEW": "image"}}))
 
 
 def _sam(download: bool) -> Any:

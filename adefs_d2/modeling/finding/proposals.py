@@ -11,7 +11,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torchvision.ops import nms, roi_align
 
-from adefs_d2.benchmark.regions import CONTEXT_RATIO
+from adefs_d2.benchmark.regions import CROP_BOX_GROWTH
 from adefs_d2.data.views import grow_boxes
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
 from adefs_d2.modeling.finding.presets import Preset, build_encoders, preset_named
@@ -60,7 +60,7 @@ class SegmentProposals(nn.Module):
         return {
             "load_encoders": load,
             "preset": preset,
-            "box_growth": CONTEXT_RATIO**0.5,
+            "box_growth": CROP_BOX_GROWTH,
             "limit": cfg.TEST.DETECTIONS_PER_IMAGE,
         }
 
@@ -102,7 +102,7 @@ class SegmentProposals(nn.Module):
         found.pred_masks = proposals.masks
         objectness = proposals.objectness_logits.sigmoid()
         found.scores = objectness * found.scores if found.has("scores") else objectness
-        return found[found.scores.argsort(descending=True)]
+        return best_first(found)
 
     def proposals_of(self, regions: Regions, logits: Tensor, tile: Tile) -> Instances:
         """In the photo's pixels."""
@@ -129,6 +129,11 @@ class SegmentProposals(nn.Module):
 
     def crop_boxes(self, boxes: Tensor, size: tuple[int, int]) -> Boxes:
         return Boxes(grow_boxes(boxes, self.box_growth, boxes.new_tensor(size[::-1])))
+
+
+def best_first(found: Instances) -> Instances:
+    """Sorted by `scores`."""
+    return found[found.scores.argsort(descending=True)]
 
 
 def is_featureless(pixels: Tensor) -> bool:

@@ -2,12 +2,12 @@
 
 import math
 
+from adefs_d2.common.images import Window
+
 VIEW_SIDE = (640 * 480) ** 0.5  # a photo or tile is resampled to the square of this, in pixels
 LEAST_OBJECT_SIDE = 20  # pixels of a view; smaller objects get tiles
 MAX_ZOOM, MAX_ENLARGEMENT = 16, 2
 OVERLAP = 0.15  # of a tile's side: more than an object that needs the tile
-
-Window = tuple[int, int, int, int]  # x0, y0, x1, y1
 
 
 def zoom_for(object_side: float, height: int, width: int) -> int:

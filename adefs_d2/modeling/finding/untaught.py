@@ -7,7 +7,7 @@ from torchvision.ops import box_area
 
 from adefs_d2.modeling.finding.cues import touched_edges
 from adefs_d2.modeling.finding.guided import MIN_SCORE, GuidedProposals
-from adefs_d2.modeling.finding.proposals import SegmentProposals
+from adefs_d2.modeling.finding.proposals import SegmentProposals, best_first
 
 OUTLINES_PER_CHECK = 3  # for each of the preset's `checks`, this many are classified
 LEAST_AREA = 0.004  # of the photo; SAM is surest of small parts, which would use up that number
@@ -45,19 +45,15 @@ class GuidedAndUnguidedProposals(GuidedProposals):
             pred_masks=seen.masks,
             mask_boxes=seen.mask_boxes,
         )
-        untaught = _best_first(untaught[untaught.pred_classes >= len(self.classes)])
+        untaught = best_first(untaught[untaught.pred_classes >= len(self.classes)])
         untaught = untaught[~_repeats_a_better(untaught)]
         is_same = pairwise_iou(taught.pred_boxes, untaught.pred_boxes) > SAME_OBJECT
         is_taken = (is_same & (untaught.scores >= MIN_SCORE)).any(dim=1)
-        return _best_first(Instances.cat([taught[~is_taken], untaught]))
+        return best_first(Instances.cat([taught[~is_taken], untaught]))
 
 
 def _outline_count(proposals: Instances) -> int:
     return int((proposals.shortlist[:, 0] < 0).sum())
-
-
-def _best_first(found: Instances) -> Instances:
-    return found[found.scores.argsort(descending=True)]
 
 
 def _repeats_a_better(found: Instances) -> Tensor:

@@ -1,6 +1,6 @@
 """timm's convolutional networks and vision transformers, each with its own preprocessing."""
 
-from typing import Any
+from typing import Any, Self
 
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
@@ -62,6 +62,14 @@ class TimmTrunk(Trunk):
             network = timm.layers.convert_sync_batchnorm(network)  # which runs on GPUs only
         self.network, self.is_transformer = network, is_transformer
         self.name, self.needs_probe = settings.NAME, not is_transformer
+
+    @classmethod
+    def frozen(cls, name: str, *, download: bool, window_side: int | None = None) -> Self:
+        """On the CPU, outside any config: for windows of one size, or else for any image."""
+        timm = {"NAME": name, "PRETRAINED": download, "STRIDE": 0}
+        model = {"TIMM": timm, "BACKBONE": {"FROZEN": True}, "WEIGHTS": "", "DEVICE": "cpu"}
+        view = {"VIEW": "region" if window_side else "image", "REGION": {"SIZE": window_side}}
+        return cls(CfgNode({"MODEL": model, "INPUT": view}))
 
     def extra_repr(self) -> str:
         return self.name
