@@ -40,7 +40,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(target)
+            partial.replace(target)  # while locked, or another machine may take it for abandoned
     except OSError as error:
         raise UserError(f"Could not write {path}: {error.strerror or error}.") from error
     finally:
@@ -72,15 +72,19 @@ def _partial_path(target: Path) -> Path:
     return target.with_name(f".{target.name}.{os.getpid()}.partial")
 
 
-def _remove_abandoned(folder: Path) -> None:
-    """Delete the partial writes of processes that have ended."""
+def _remove_abandoned(folder: Path, locked_name: str = "") -> None:
+    """Delete the partial writes of processes that have ended.
+
+    A folder does not show whether another machine is filling it, so only `locked_name`'s go.
+    """
     for partial in folder.glob(".*.*.partial"):
-        writer = partial.name.split(".")[-2]
+        name, writer, _ = partial.name[1:].rsplit(".", 2)
         with suppress(OSError):  # in use on another machine, or another user's
             if not writer.isdecimal() or _is_running(int(writer)):
                 continue
             if partial.is_dir():
-                shutil.rmtree(partial)
+                if name in (locked_name, f"{locked_name}.old"):
+                    shutil.rmtree(partial)
             else:
                 with partial.open("ab") as stream:
                     fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -172,7 +176,7 @@ def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
             if os.fstat(lock.fileno()).st_nlink == 0:
                 continue  # its last holder deleted it while we waited
             try:
-                _remove_abandoned(target.parent)
+                _remove_abandoned(target.parent, target.name)
                 yield
             finally:
                 lock_file.unlink(missing_ok=True)

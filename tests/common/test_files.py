@@ -64,6 +64,14 @@ def test_only_the_partial_files_of_ended_processes_are_removed(tmp_path):
     assert sorted(tmp_path.iterdir()) == [live, tmp_path / "c"]
 
 
+def test_a_folder_that_another_machine_is_filling_stays(tmp_path):
+    (elsewhere := tmp_path / ".b.99999999.partial").mkdir()  # no process here has that number
+    (tmp_path / ".a.99999999.partial").mkdir()
+    with files.locked(tmp_path / "a"):
+        files.write_bytes(tmp_path / "a", b"")
+    assert sorted(tmp_path.iterdir()) == [elsewhere, tmp_path / "a"]
+
+
 def test_updates_that_wait_for_the_lock_are_all_kept(tmp_path):
     def update():
         for _ in range(10):
