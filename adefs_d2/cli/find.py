@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adefs_d2.cli.predict import share
-from adefs_d2.cli.teach import add_shared_arguments, reading_options
+from adefs_d2.cli.predict import add_dividing_arguments, share
+from adefs_d2.cli.teach import reading_options
 
 if TYPE_CHECKING:
     from adefs_d2.recogniser.outputs import Totals
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--counts", type=Path, metavar="FILE.csv", help="a row for each photo, a column a class")
     add("--pictures", type=Path, metavar="DIR", help="draw the finds on copies of the photos")
     add_min_score_argument(parser)
-    add_shared_arguments(parser)
+    add_dividing_arguments(parser)
 
 
 def add_min_score_argument(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,10 @@ def run(args: argparse.Namespace) -> None:
     inputs = [args.recogniser, *args.inputs]
     is_coco = args.output and args.output.suffix.lower() == ".json"
     format = args.format or ("coco" if is_coco else None)
-    outputs = Outputs(args.output, format, args.pictures, args.overwrite, inputs, WRITERS)
+    outputs = Outputs(
+        args.output, format, args.pictures, args.overwrite, inputs, WRITERS, args.shard
+    )
+    counts = args.counts and outputs.own(args.counts)
 
     def show(text: str) -> None:
         with tqdm.external_write_mode():  # above the progress bar
@@ -46,17 +49,17 @@ def run(args: argparse.Namespace) -> None:
 
     def show_totals(totals: "Totals") -> None:
         print(f"In all (photos: {totals.photos:,}): {counts_in_words(totals.objects)}")
-        for path in filter(None, (args.output, args.counts, args.pictures)):
+        for path in filter(None, (outputs.file, counts, args.pictures)):
             print(f"Wrote {path}")
 
     find(
         args.recogniser,
         args.inputs,
         outputs,
-        counts=args.counts,
+        counts=counts,
         min_score=args.min_score,
         device=args.device,
-        reading=reading_options(args),
+        reading={"shard": args.shard, **reading_options(args)},
         show=show,
         show_totals=show_totals,
     )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from adefs_d2.cli.arguments import at_least
 from adefs_d2.cli.teach import add_shared_arguments, reading_options
+from adefs_d2.common.errors import UserError
+from adefs_d2.common.shards import Shard
 
 if TYPE_CHECKING:
     from adefs_d2.recogniser.outputs import Totals
@@ -23,6 +25,13 @@ def share(text: str) -> float:
     return float(text)
 
 
+def shard(text: str) -> Shard:
+    try:
+        return Shard.parse(text)
+    except UserError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("recogniser", type=Path, help="from `adefs teach`, or a run's checkpoint (.pth)")
@@ -33,6 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pictures", type=Path, metavar="DIR", help="draw the predictions on copies of the images")
     add("--top-k", type=at_least(1), default=5, metavar="K", help="classes in --output (default 5)")
     add_unknown_argument(parser)
+    add_dividing_arguments(parser)
+
+
+def add_dividing_arguments(parser: argparse.ArgumentParser) -> None:
+    """The shared arguments, for a command that can divide its photos."""
+    help = "do only this part of the photos, from 1/N to N/N; outputs get it in their names"
+    parser.add_argument("--shard", type=shard, metavar="I/N", help=help)
     add_shared_arguments(parser)
 
 
@@ -58,12 +74,14 @@ def run(args: argparse.Namespace) -> None:
     from adefs_d2.recogniser.predictions import WRITERS
 
     inputs = [args.recogniser, *args.inputs]
-    outputs = Outputs(args.output, args.format, args.pictures, args.overwrite, inputs, WRITERS)
+    outputs = Outputs(
+        args.output, args.format, args.pictures, args.overwrite, inputs, WRITERS, args.shard
+    )
 
     def show_totals(totals: "Totals") -> None:
         if args.output:
             count, unknown = totals.objects.total(), totals.objects[""]
-            print(f"Wrote {args.output} (predictions: {count}, unknown: {unknown})")
+            print(f"Wrote {outputs.file} (predictions: {count}, unknown: {unknown})")
             if unknown and outputs.format not in WRITERS:
                 print("Unknown objects are not among its labels. --unknown-below 0 labels all.")
         if args.pictures:
@@ -76,7 +94,7 @@ def run(args: argparse.Namespace) -> None:
         top_k=args.top_k,
         unknown_below=unknown_below(args),
         device=args.device,
-        reading={"boxes": args.box, **reading_options(args)},
+        reading={"boxes": args.box, "shard": args.shard, **reading_options(args)},
         show=partial(print, flush=True),
         show_totals=show_totals,
     )

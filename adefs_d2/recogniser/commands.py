@@ -80,7 +80,7 @@ def predict(
 
     job = {"predict": file_checksum(model), "top_k": top_k, "unknown_below": unknown_below}
     totals = outputs.deliver(photos, answer, predictor.labels, job | {"inputs": inputs}, show)
-    if totals.photos:
+    if outputs.is_written(totals):
         show_totals(totals)
     photos.check()
     log_report(photos)

@@ -65,7 +65,7 @@ def find(
     totals = outputs.deliver(
         photos, answer, labels, job | {"format": outputs.format}, show, by_photo
     )
-    if totals.photos:
+    if outputs.is_written(totals):
         if counts and by_photo:
             by_photo.write(counts, labels)
         show_totals(totals)

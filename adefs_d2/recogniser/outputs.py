@@ -14,6 +14,7 @@ from typing import Any
 from PIL import Image
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.common.shards import Shard
 from adefs_d2.recogniser.encoder import with_progress
 from adefs_d2.recogniser.picture_folder import PictureFolder
 from adefs_d2.sources import (
@@ -64,6 +65,7 @@ class Outputs:
         pictures: a folder.
         inputs: paths that must not be overwritten.
         record_writers: the command's own formats, each named after its suffix.
+        shard: its tag is added to the names of `file` and of the pictures.
     """
 
     file: Path | None
@@ -72,18 +74,28 @@ class Outputs:
     overwrite: bool
     inputs: Sequence[Path]
     record_writers: Mapping[str, RecordWriter] = field(default_factory=dict)
+    shard: Shard | None = None
 
     def __post_init__(self) -> None:
         if self.pictures and self.pictures.is_file():
             raise UserError(f"--pictures {self.pictures} is a file. Give a folder.")
         if self.file:
             self.format = self._choose_format(self.file)
+            self.file = self.own(self.file)
             check_not_an_input(self.file, self.inputs)
             self._check_file(self.file, self.format)
             if self.pictures and self.pictures.resolve().is_relative_to(self.file.resolve()):
                 raise UserError(f"--pictures must lie outside --output {self.file}.")
         elif self.format:
             raise UserError("--format needs --output.")
+
+    def own(self, output: Path) -> Path:
+        """What this run writes for an output that the user named."""
+        return self.shard.tagged(output) if self.shard else output
+
+    def is_written(self, totals: Totals) -> bool:
+        """A shard without usable photos writes empty results, or it would seem not to have run."""
+        return bool(totals.photos or self.shard)
 
     @property
     def excluded(self) -> list[Path]:
@@ -108,7 +120,8 @@ class Outputs:
             show: prints a photo's text, or how many photos were resumed.
             totals: an empty one, if it is to count more than usual.
         """
-        pictures, totals = PictureFolder(self.pictures, self.overwrite), totals or Totals()
+        tag = self.shard.tag if self.shard else ""
+        pictures, totals = PictureFolder(self.pictures, self.overwrite, tag), totals or Totals()
         if not (self.file and self.format):
             for done in answer(photos.stream()):
                 pictures.add(done.image.name, done.draw)
@@ -116,7 +129,7 @@ class Outputs:
                 show(done.text)
             return totals
 
-        job = {**job, "pictures": self.pictures and self.pictures.resolve()}
+        job = {**job, "pictures": self.pictures and self.pictures.resolve(), "shard": tag}
         with open_journal(self.file, job) as journal:
             self._check_file(self.file, self.format)  # another run may have just finished
             pictures.reserve(extra["picture"] for extra in journal.extras())
@@ -131,12 +144,12 @@ class Outputs:
                 show(f"Photos that an interrupted run had done: {journal.resumed}")
             for image, _ in journal:
                 totals.count(image)
-            if totals.photos and self.format in self.record_writers:
+            if self.is_written(totals) and self.format in self.record_writers:
                 records = (record for _, extra in journal for record in extra["records"])
                 self.record_writers[self.format](self.file, records)
-            elif totals.photos:
-                images = (image for image, _ in journal)
-                write_labels(self.file, self.format, images, classes, photos.category_ids)
+            elif self.is_written(totals):
+                images, category_ids = photos.numbered(image for image, _ in journal)
+                write_labels(self.file, self.format, images, classes, category_ids)
         return totals
 
     def _choose_format(self, file: Path) -> str:

@@ -15,9 +15,9 @@ from adefs_d2.common.images import PICTURE_SUFFIX
 class PictureFolder:
     """Writes `NAME.labelled.jpg` for each photo, and `NAME-2...` for a repeated name."""
 
-    def __init__(self, folder: Path | None, overwrite: bool) -> None:
-        """Without a folder, nothing is drawn."""
-        self.folder, self.overwrite = folder, overwrite
+    def __init__(self, folder: Path | None, overwrite: bool, tag: str = "") -> None:
+        """Without a folder, nothing is drawn. `tag` follows NAME, where runs share the folder."""
+        self.folder, self.overwrite, self.tag = folder, overwrite, tag
         self._taken: set[str] = set()  # folded, as some file systems ignore case
         self._repeats: Counter[str] = Counter()
 
@@ -35,7 +35,7 @@ class PictureFolder:
             self._repeats[stem] += 1
             name = f"{stem}-{self._repeats[stem] + 1}"
         self._taken.add(name.casefold())
-        path, stream = self.folder / (name + PICTURE_SUFFIX), BytesIO()
+        path, stream = self.folder / (name + self.tag + PICTURE_SUFFIX), BytesIO()
         draw().save(stream, "JPEG", quality=88, subsampling=0)
         # The same picture again loses nothing, as when a run was killed just after writing it.
         if path.exists() and not self.overwrite and path.read_bytes() != stream.getvalue():

@@ -106,10 +106,12 @@ def write_as_json(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 
 def write_as_csv(path: Path, records: Iterable[dict[str, Any]]) -> None:
-    """The same as a table. There must be at least one record."""
+    """The same as a table. Without records, it has only the headings that every table has."""
     predictions = map(Prediction.from_dict, records)
-    first = next(predictions)
     header = ["image", "x", "y", "width", "height", "annotation_id", "label", "familiarity"]
+    if not (first := next(predictions, None)):
+        write_table(path, header, [])
+        return
     for rank in range(1, len(first.top) + 1):
         header += [f"label_{rank}", f"probability_{rank}"]
     rows = (

@@ -7,6 +7,7 @@ from pathlib import Path
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import is_clutter, walk_files
 from adefs_d2.common.images import is_image_name
+from adefs_d2.common.shards import is_shard_result
 from adefs_d2.sources.base import SOURCES, Source, SourceOptions, is_plugin
 from adefs_d2.sources.class_folders import ClassFolders
 from adefs_d2.sources.image_finder import is_role_folder
@@ -105,6 +106,8 @@ def _open_export(folder: Path, given: Path, options: SourceOptions) -> Source | 
     readers = [r for r in readers if given.suffix in r.companion_suffixes] or readers
     files = defaultdict(list)
     for file in walk_files(folder, LABEL_DEPTH):
+        if is_shard_result(file):  # or shards that start later would see another input
+            continue
         suffix = file.suffix.lower()
         for reader in readers:
             is_candidate = suffix in reader.suffixes and not options.excludes(file)

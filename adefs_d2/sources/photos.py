@@ -1,8 +1,11 @@
 """The one way in for `teach`, `evaluate`, `predict` and `find`."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import printable
 from adefs_d2.common.images import is_image_name
 from adefs_d2.common.parallel import DECODERS, map_ahead
+from adefs_d2.common.shards import Shard, is_shard_result
 from adefs_d2.sources.base import Purpose, Source, SourceOptions, Task
 from adefs_d2.sources.box_forms import BoxFormError
 from adefs_d2.sources.class_names import ClassNames, clean_name
@@ -24,6 +28,7 @@ from adefs_d2.sources.locate import open_labels_in, open_source
 from adefs_d2.sources.plain_images import ImageInMemory, PlainImages, images_below
 from adefs_d2.sources.records import LabelledImage, detection
 from adefs_d2.sources.shapes import clip_box
+from adefs_d2.sources.shard_ids import with_shard_ids
 from adefs_d2.sources.sidecar_files import SidecarFiles
 
 PathLike = str | os.PathLike[str]
@@ -32,6 +37,7 @@ Images = ImageLike | Iterable[ImageLike]
 Inputs = Images | Mapping[str, Images]
 Boxes = Iterable[Sequence[float]] | np.ndarray
 
+logger = logging.getLogger(__name__)
 DAMAGED = "unusable images"
 
 
@@ -44,6 +50,7 @@ def open_photos(
     boxes_on: str | None = None,
     skip_damaged: bool = False,
     exclude: Iterable[PathLike | None] = (),
+    shard: str | Shard | None = None,
 ) -> "Photos":
     """Open whatever the user names. No image is decoded yet.
 
@@ -57,6 +64,7 @@ def open_photos(
         boxes_on: "upright" or "stored", for labels on photos that an EXIF tag turns.
         skip_damaged: whether `Photos.check` lets unusable images pass.
         exclude: files and folders that are outputs.
+        shard: "I/N", for only the Ith of N equal parts of the images, from 1/N to N/N.
     """
     if boxes_on not in (None, "upright", "stored"):
         raise UserError(f'boxes_on must be "upright" or "stored", not {boxes_on!r}.')
@@ -66,23 +74,27 @@ def open_photos(
         purpose=purpose,
         exclude=tuple(Path(path).resolve() for path in exclude if path),
     )
+    part = None if shard is None else Shard.parse(shard)
+    if part and options.needs_classes:
+        raise UserError(f"Only predict and find take a shard: {purpose} needs all the images.")
     try:
         rows = None if boxes is None else [[float(number) for number in box] for box in boxes]
     except (TypeError, ValueError):
         raise UserError("Give boxes as a list of [x, y, width, height].") from None
     if not isinstance(inputs, Mapping):
+        items = _without_shard_results(_listed(inputs)) if part else _listed(inputs)
         parts = [
             ("", _open_one(item, place, options, rows is not None))
-            for place, item in enumerate(_listed(inputs))
+            for place, item in enumerate(items)
         ]
-        return Photos(parts, options, rows, skip_damaged)
+        return Photos(parts, options, rows, skip_damaged, part)
     parts = []
     for label, images in inputs.items():
         if not (items := _listed(images)):
             raise UserError(f"The class {label!r} has no images.")
         name = clean_name(label)
         parts += [(name, _open_plain(item, place, options)) for place, item in enumerate(items)]
-    return Photos(parts, options, rows, skip_damaged)
+    return Photos(parts, options, rows, skip_damaged, part)
 
 
 class Photos:
@@ -94,22 +106,24 @@ class Photos:
         options: SourceOptions,
         boxes: list[list[float]] | None,
         skip_damaged: bool,
+        shard: Shard | None,
     ) -> None:
         """Each of `parts` is a reader, after the class that the caller gave to its images."""
         self._parts = [] if boxes == [] else parts
         self._options, self._boxes, self._skip_damaged = options, boxes, skip_damaged
-        self._names = ClassNames()
+        self._shard, self._names = shard, ClassNames()
         self._class_names = {
             source: {item.id: self._names.add(item.name, item.id).name for item in source.classes}
             for _, source in parts
         }
         for label in filter(None, (label for label, _ in parts)):
             self._names.add(label)
+        self._ids_before_reading = self.category_ids
         self._start_counting()
 
     def __len__(self) -> int:
         """The number of images, including those that will prove unusable."""
-        return sum(source.tasks()[1] for _, source in self._parts)
+        return sum(map(len, self._places.values()))
 
     @property
     def category_ids(self) -> dict[str, int]:
@@ -119,6 +133,16 @@ class Photos:
     @property
     def classes(self) -> list[str]:
         return list(self.category_ids)
+
+    def numbered(
+        self, results: Iterable[LabelledImage]
+    ) -> tuple[Iterable[LabelledImage], dict[str, int]]:
+        """The results and the classes' ids to write, such that all shards' can be joined."""
+        if not self._shard:
+            return results, self.category_ids
+        sources = (source for _, source in self._parts)
+        # Some formats name their classes image by image, so each shard meets other ones.
+        return with_shard_ids(results, self._shard, sources), self._ids_before_reading
 
     def read_all(self) -> list[LabelledImage]:
         """Every image, once all of them have been checked."""
@@ -151,16 +175,20 @@ class Photos:
                     self.left_out.add(NO_BOXES)
 
     def check(self) -> None:
-        """Raise `UserError` if nothing was usable, or an image was not and may not be skipped."""
+        """Raise `UserError` if nothing was usable, or an image was not and may not be skipped.
+
+        A shard may have nothing usable, since the others may.
+        """
         damaged, faults = self.left_out.counts[DAMAGED], self.left_out.listing(DAMAGED)
-        if damaged == 1 and not self._usable:
+        has_others = self._usable or self._shard
+        if damaged == 1 and not has_others:
             raise UserError(faults[0])
-        if damaged and not (self._skip_damaged and self._usable):
-            advice = "\nRepair them, or leave them out with --skip-damaged." if self._usable else ""
+        if damaged and not (self._skip_damaged and has_others):
+            advice = "\nRepair them, or leave them out with --skip-damaged." if has_others else ""
             listing = "\n  ".join(faults)
             total = damaged + self._usable
             raise UserError(f"{damaged} of {total} images cannot be used:\n  {listing}{advice}")
-        if self._parts and not self._objects and self._options.purpose != "find":
+        if self._parts and not (self._objects or self._shard) and self._options.purpose != "find":
             given = some_of(source.given for _, source in self._parts)
             raise UserError("\n".join([f"{given} has no boxes to use.", *self.report()]))
 
@@ -175,9 +203,21 @@ class Photos:
         for _, source in self._parts:
             self.left_out.merge(source.left_out)
 
+    @cached_property
+    def _places(self) -> dict[Source, range]:
+        """The shard's tasks in each reader. Two shells may list the inputs in different orders."""
+        shard, places, start = self._shard or Shard(1, 1), {}, 0
+        for _, source in sorted(self._parts, key=lambda part: part[1].given):
+            total = source.tasks()[1]
+            places[source], start = shard.places(start, total), start + total
+        return places
+
     def _jobs(self, is_done: Callable[[str], bool] | None) -> Iterator["_Job"]:
         for label, source in self._parts:
-            for task in source.tasks()[0]:
+            tasks = source.tasks()[0]
+            if self._shard:
+                tasks = islice(tasks, self._places[source].start, None, self._shard.count)
+            for task in tasks:
                 key = task.fingerprint(self._boxes, self._options.boxes_on) if is_done else ""
                 if is_done and is_done(key):
                     self._usable += 1
@@ -226,6 +266,18 @@ def _read(job: _Job) -> LabelledImage | UserError:
 def _listed(images: Any) -> list[Any]:
     is_one = isinstance(images, str | os.PathLike | np.ndarray) or not isinstance(images, Iterable)
     return [images] if is_one else list(images)
+
+
+def _without_shard_results(items: list[Any]) -> list[Any]:
+    """A pattern such as photos/* also matches what other shards have written there by now."""
+    others: list[Any] = []
+    results: list[Any] = []
+    for item in items:
+        is_result = isinstance(item, str | os.PathLike) and is_shard_result(Path(item))
+        (results if is_result else others).append(item)
+    if others and results:
+        logger.warning("These are results of shards, and not used: %s", some_of(results, 3))
+    return others or results
 
 
 def _open_plain(item: Any, place: int, options: SourceOptions) -> Source:

@@ -76,6 +76,28 @@ def test_an_interrupted_run_goes_on(adefs, finder_file, photos, tmp_path, monkey
     assert seen == ["0.png", "1.png", "1.png", "2.png"]
 
 
+def test_the_results_of_shards_can_be_joined(adefs, finder_file, photos):
+    folder = photos.parent
+    outputs = "--output", folder / "found.json", "--counts", folder / "n.csv"
+    for shard in ("1/4", "2/4", "3/4", "4/4"):
+        assert adefs("find", finder_file, folder, *outputs, "--shard", shard)[0] == 0
+    parts = [json.loads(path.read_text()) for path in sorted(folder.glob("found.*"))]
+    joined = COCO()
+    joined.dataset = parts[0] | {
+        key: [item for part in parts for item in part[key]] for key in ("images", "annotations")
+    }
+    joined.createIndex()
+    assert all(part["categories"] == parts[0]["categories"] for part in parts)
+    assert ([len(joined.imgToAnns[n]) for n in joined.imgs], len(joined.anns)) == ([3, 1, 0], 4)
+    assert list(joined.imgs) == [70, 71, 72]
+    assert [len(path.read_text().splitlines()) for path in sorted(folder.glob("n.*"))] == [
+        2,
+        2,
+        2,
+        1,
+    ]
+
+
 def test_a_file_of_format_1_is_told_to_be_taught_again(adefs, photos):
     status, _, message = adefs("find", FORMAT_1, photos)
     assert status == 2 and "Teach it again" in message
