@@ -49,7 +49,9 @@ def add_dividing_arguments(parser: argparse.ArgumentParser) -> None:
     """The shared arguments, for a command that can divide its photos."""
     help = "do only this part of the photos, from 1/N to N/N; outputs get it in their names"
     parser.add_argument("--shard", type=shard, metavar="I/N", help=help)
-    add_shared_arguments(parser)
+    add_shared_arguments(
+        parser, "cpu, cuda (every GPU), cuda:N, or a list: cuda:0,cuda:2 (default: cuda if any)"
+    )
 
 
 def add_unknown_argument(parser: argparse.ArgumentParser) -> None:

@@ -40,11 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser)
 
 
-def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+def add_shared_arguments(
+    parser: argparse.ArgumentParser,
+    device_help: str = "cpu, cuda or cuda:N (default: cuda if there is one)",
+) -> None:
     """Those of every command that runs a recogniser on photos."""
     add_label_arguments(parser)
     add = parser.add_argument
-    add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    add("--device", help=device_help)
     add("--skip-damaged", action="store_true", help="list unusable images and go on without them")
     add("--overwrite", action="store_true", help="replace outputs that exist")
 

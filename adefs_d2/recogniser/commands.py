@@ -17,6 +17,7 @@ from adefs_d2.recogniser.outputs import Answer, Outputs, Totals, check_free, che
 from adefs_d2.recogniser.pictures import draw_predictions
 from adefs_d2.recogniser.predictions import Prediction
 from adefs_d2.recogniser.predictor import Predictor, load_checkpoint
+from adefs_d2.recogniser.replicas import Replicas
 from adefs_d2.recogniser.teaching import Recogniser
 from adefs_d2.sources import LabelledImage, Segment, open_photos
 
@@ -67,10 +68,14 @@ def predict(
 ) -> None:
     """Unusable photos raise `UserError` only after the others' results have been written."""
     photos = open_photos(inputs, "predict", exclude=outputs.excluded, **reading)
-    predictor = open_predictor(model, device)
+    replicas = Replicas(partial(open_predictor, model), device)
+    predict_images = replicas.spread(
+        lambda one: lambda images: one.predict_images(images, photos, top_k, unknown_below),
+        photos_to_batch=len(photos),
+    )
 
     def answer(images: Iterable[LabelledImage]) -> Iterator[Answer]:
-        for image, said, own in predictor.predict_images(images, photos, top_k, unknown_below):
+        for image, said, own in predict_images(images):
             yield Answer(
                 image.with_segments(map(_labelled, image.segments, own)),
                 "\n".join(map(str, own)),
@@ -79,7 +84,7 @@ def predict(
             )
 
     job = {"predict": file_checksum(model), "top_k": top_k, "unknown_below": unknown_below}
-    totals = outputs.deliver(photos, answer, predictor.labels, job | {"inputs": inputs}, show)
+    totals = outputs.deliver(photos, answer, replicas.first.labels, job | {"inputs": inputs}, show)
     if outputs.is_written(totals):
         show_totals(totals)
     photos.check()

@@ -14,6 +14,7 @@ from adefs_d2.recogniser.commands import open_predictor
 from adefs_d2.recogniser.finds import draw_finds, threshold_of
 from adefs_d2.recogniser.lessons import log_report
 from adefs_d2.recogniser.outputs import Answer, Outputs, Totals, check_free, check_not_an_input
+from adefs_d2.recogniser.replicas import Replicas
 from adefs_d2.sources import LabelledImage, open_photos
 
 
@@ -49,11 +50,19 @@ def find(
         _check_counts_file(counts, outputs)
     threshold, excluded = threshold_of(min_score), [*outputs.excluded, counts]
     photos = open_photos(inputs, "find", exclude=excluded, **reading)
-    predictor = open_predictor(model, device)
-    generator, labels = predictor.proposal_generator(), predictor.labels
+    replicas = Replicas(partial(open_predictor, model), device)
+    labels = replicas.first.labels
+    find_in_images = replicas.spread(
+        lambda one: partial(
+            one.find_in_images,
+            photos=photos,
+            generator=one.proposal_generator(),
+            threshold=threshold,
+        )
+    )
 
     def answer(images: Iterable[LabelledImage]) -> Iterator[Answer]:
-        for image, finds in predictor.find_in_images(images, photos, generator, threshold):
+        for image, finds in find_in_images(images):
             if outputs.file:
                 show(finds.summary())
             records = finds.records() if outputs.format in outputs.record_writers else []

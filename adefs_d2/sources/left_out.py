@@ -1,11 +1,13 @@
 """An account of what was not used, by reason."""
 
+import threading
 from collections import Counter, UserDict
 from collections.abc import Iterable
 
 CROWDS = "crowds"
 NO_BOXES = "images without boxes"
 NAMED_ITEMS = 20  # for each reason; the rest are only counted, so that memory stays flat
+_adding = threading.Lock()  # each device's thread reports its own damaged photos
 
 
 class LeftOut(UserDict[str, list[str]]):
@@ -16,10 +18,11 @@ class LeftOut(UserDict[str, list[str]]):
         self.counts: Counter[str] = Counter()
 
     def add(self, reason: str, item: str = "") -> None:
-        self.counts[reason] += 1
-        items = self.setdefault(reason, [])
-        if item and len(items) < NAMED_ITEMS:
-            items.append(item)
+        with _adding:
+            self.counts[reason] += 1
+            items = self.setdefault(reason, [])
+            if item and len(items) < NAMED_ITEMS:
+                items.append(item)
 
     def add_all(self, pairs: Iterable[tuple[str, str]]) -> None:
         for reason, item in pairs:

@@ -98,6 +98,15 @@ def test_the_results_of_shards_can_be_joined(adefs, finder_file, photos):
     ]
 
 
+def test_two_devices_find_what_one_does(adefs, finder_file, photos, tmp_path):
+    output, runs = tmp_path / "found.jsonl", []
+    for device in ("cpu", "cpu,cpu"):
+        options = "--output", output, "--overwrite", "--device", device
+        runs.append((adefs("find", finder_file, photos, *options)[:2], output.read_text()))
+    assert runs[0] == runs[1]
+    assert len(runs[0][1].splitlines()) == 4
+
+
 def test_a_file_of_format_1_is_told_to_be_taught_again(adefs, photos):
     status, _, message = adefs("find", FORMAT_1, photos)
     assert status == 2 and "Teach it again" in message
