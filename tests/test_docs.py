@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ def commands(page, language):
         for line in block.replace("\\\n", " ").splitlines():
             if line.removeprefix("$ ").startswith("adefs "):
                 yield shlex.split(line.removeprefix("$ "), comments=True)[1:]
+
+
+def anchors(page):
+    """Those that GitHub makes of the page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(commands(p, "sh"))], ids=lambda p: p.name)
@@ -60,3 +68,16 @@ def test_links_configs_and_settings_exist(page):
     roots = "|".join(root for root in defaults if root != "SUPERVISION")
     for key in re.findall(rf"(?<![\w.])(?:{roots})(?:\.[A-Z0-9_]+)+", text):
         assert any(known == key or known.startswith(f"{key}.") for known in keys), key
+
+
+@each_page
+def test_links_name_headings_that_exist(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text()):
+        assert anchor in anchors(page.parent / target if target else page), f"{target}#{anchor}"
+
+
+@pytest.mark.skipif(not (REPOSITORY / ".git").exists(), reason="not a git checkout")
+def test_no_tracked_file_holds_conflict_markers():
+    command = ["git", "grep", "-I", "-n", "-E", r"^(<{7}|>{7}|\|{7})( |$)|^={7}$"]
+    found = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
+    assert found.returncode == 1, found.stdout + found.stderr  # 1 means no match
