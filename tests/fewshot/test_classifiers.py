@@ -58,18 +58,34 @@ def test_cosine_starts_at_the_class_means_and_improves_on_them(problem):
     assert F.cross_entropy(free(support), labels) < F.cross_entropy(held(support), labels)
 
 
+@pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("own_support", [False, True])
 @pytest.mark.parametrize("name", FITTED)
-def test_shared_products_give_the_plain_fit(name, own_support, clusters):
+def test_products_give_the_plain_fit_whether_shared_or_not(name, own_support, count, clusters):
     features, labels = clusters([100] * 6, noise=2)  # more rows than one block of products
     support = features + 0.3 * torch.randn_like(features) if own_support else features
     embeddings = Embeddings(np.arange(600), features, support)
-    draws = [torch.arange(start, 600, 10) for start in range(3)]
+    draws = [torch.arange(start, 600, 10) for start in range(count)]
     classifier, labels = CLASSIFIERS[name](), labels[draws[0]]
     for rows, scores in zip(draws, classifier.score_draws(embeddings, draws, labels), strict=True):
         plain = classifier.fit(support[rows], labels)(features)
         torch.testing.assert_close(scores.softmax(1), plain.softmax(1), rtol=0, atol=5e-3)
-    assert "cross_products" in vars(embeddings)
+    assert ("cross_products" in vars(embeddings)) == (count == 3)
+
+
+@pytest.mark.parametrize("count", [1, 9])
+@pytest.mark.parametrize("with_centre", [False, True])
+def test_ridges_draws_are_scikit_learns(count, with_centre, clusters):
+    features, labels = clusters([30] * 4, noise=2)
+    rows = torch.arange(0, 120, 10)
+    centre = features[rows].mean(dim=0)
+    if with_centre:
+        features[1] = centre + 1e-3 * features[1]
+    units = F.normalize((features - centre).double()).numpy()
+    reference = Ridge(1).fit(units[rows], F.one_hot(labels[rows]).numpy())
+    embeddings = Embeddings(labels, features, features)
+    for scores in CLASSIFIERS["ridge"]().score_draws(embeddings, [rows] * count, labels[rows]):
+        np.testing.assert_allclose(scores, reference.predict(units), atol=2e-4)
 
 
 def prepared(name, base, labels, steps=5):
