@@ -32,7 +32,6 @@ from adefs_d2.data.model_inputs import inference_record, training_record
 from adefs_d2.data.stream import process_records
 from adefs_d2.data.views import origins_and_sides
 from adefs_d2.modeling.cached_maps import cache_of, cache_place_of, cached_maps
-from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.features import FeatureMaps
 from adefs_d2.modeling.finding.proposals import SegmentProposals
 from adefs_d2.modeling.losses import mean_losses
@@ -42,7 +41,7 @@ from adefs_d2.modeling.supervision.base import Setup, SourceSet, Supervision
 from adefs_d2.modeling.trunks import Trunk
 from adefs_d2.modeling.trunks.base import keeping_statistics
 from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
-from adefs_d2.modeling.vocabulary import LABELS_KEY, stored_settings
+from adefs_d2.modeling.vocabulary import LABELS_KEY, as_stored
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LARGE_PHOTO_SIDE = 2048
@@ -103,11 +102,11 @@ class RegionClassifier(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, labels: LabelSpace | None = None) -> dict[str, Any]:
         """Without `labels`, as Detectron2's `build_model` calls it, `find_classes` gives them."""
-        if labels is None:
-            cfg = as_trained(cfg, stored_settings(cfg))
+        cfg, labels, novel = as_stored(cfg) if labels is None else (cfg, labels, None)
         backbone, settings = build_backbone(cfg), cfg.MODEL.BACKBONE
         shapes = backbone.output_shape()
         heads = ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME)(cfg, shapes, labels)
+        heads.novel = novel
         probe_backbone(cfg, backbone, heads.in_features)
         finest = shapes[heads.in_features[0]]
         setup = Setup(cfg, heads.labels, finest.channels, finest.stride, heads.feature_size)

@@ -11,18 +11,29 @@ from detectron2.data import DatasetCatalog
 from adefs_d2.common.errors import UserError
 from adefs_d2.data.catalog import open_training_set, register_benchmark
 from adefs_d2.data.label_space import LabelSpace, make_label_space
+from adefs_d2.modeling.earlier_settings import as_trained
 from adefs_d2.modeling.query_head import NovelClasses, finetuned_classes
 from adefs_d2.modeling.weight_files import read_weight_file
 
 LABELS_KEY = "adefs_labels"  # in the metadata of a model's state dict
 
 
-def find_classes(cfg: CfgNode) -> tuple[LabelSpace, NovelClasses | None]:
+def as_stored(cfg: CfgNode) -> tuple[CfgNode, LabelSpace, NovelClasses | None]:
+    """`cfg` as MODEL.WEIGHTS was trained, and its `find_classes`, from one reading of the file."""
+    content = _whole_model_file(cfg)
+    cfg = as_trained(cfg, content.get("settings", {}))
+    return cfg, *find_classes(cfg, content)
+
+
+def find_classes(
+    cfg: CfgNode, content: Mapping[str, Any] | None = None
+) -> tuple[LabelSpace, NovelClasses | None]:
     """Those stored in MODEL.WEIGHTS, else those of DATASETS.TRAIN, else NUM_CLASSES unnamed ones.
 
     It also registers DATASETS.ROOT, which Detectron2's loaders then find.
     """
-    weights, root, content = cfg.MODEL.WEIGHTS, cfg.DATASETS.ROOT, _whole_model_file(cfg)
+    weights, root = cfg.MODEL.WEIGHTS, cfg.DATASETS.ROOT
+    content = _whole_model_file(cfg) if content is None else content
     labels, novel = stored_labels(content, weights), finetuned_classes(content, weights)
     if root and (labels is None or Path(root).is_dir()):  # a trained model needs no dataset
         register_benchmark(root, image_root=cfg.DATASETS.IMAGE_ROOT)
@@ -43,11 +54,6 @@ def stored_labels(content: Mapping[str, Any], path: object) -> LabelSpace | None
         return None if stored is None else msgspec.convert(stored, LabelSpace)
     except msgspec.ValidationError as error:
         raise UserError(f"{path} is damaged: {error!r}.") from error
-
-
-def stored_settings(cfg: CfgNode) -> Mapping[str, Any]:
-    """Those that MODEL.WEIGHTS was trained with, if it is one of our checkpoints."""
-    return _whole_model_file(cfg).get("settings", {})
 
 
 def _whole_model_file(cfg: CfgNode) -> Mapping[str, Any]:

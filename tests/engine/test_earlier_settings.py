@@ -53,6 +53,13 @@ def test_an_older_checkpoint_keeps_its_heads_and_its_crop(tiny_config):
         assert model.test_mapper.framing.window_shape == "inner_square"
 
 
+def test_building_a_model_reads_its_weights_once(tiny_config, tiny_run, monkeypatch):
+    cfg, read, load = tiny_config("MODEL.WEIGHTS", tiny_run / "model_final.pth"), [], torch.load
+    monkeypatch.setattr(torch, "load", lambda path, **rest: read.append(path) or load(path, **rest))
+    build_model(cfg)
+    assert read == [tiny_run / "model_final.pth"]
+
+
 def test_later_stages_are_shorter_except_in_an_older_run(tiny_config):
     settings = ["SUPERVISION.SOURCES", ["rotation"], "SUPERVISION.CURRICULUM", True]
     settings += ["SOLVER.MAX_ITER", 0, "SOLVER.EPOCHS", 0.12, "SOLVER.LATER_EPOCHS_SHARE", 2 / 3]
