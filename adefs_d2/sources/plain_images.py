@@ -15,8 +15,12 @@ from adefs_d2.sources.records import LabelledImage
 
 def images_below(folder: Path, options: SourceOptions) -> Iterator[Path]:
     """The image files in the folder and its subfolders, less our own outputs."""
+    return filter(is_image_name, _files_below(folder, options))
+
+
+def _files_below(folder: Path, options: SourceOptions) -> Iterator[Path]:
     real = folder.resolve()
-    for path in filter(is_image_name, walk_files(folder)):
+    for path in walk_files(folder):
         if not (options.exclude and options.excludes(real / path.relative_to(folder))):
             yield path
 
@@ -30,9 +34,11 @@ class PlainImages(Source):
         super().__init__(root, given, options)
         self.image_root, self._count = root.parent, 1
         if root.is_dir():
-            self.image_root, self._count = root, sum(1 for _ in images_below(root, options))
-            for path in walk_files(root):
-                if not is_image_name(path) and not options.excludes(path.absolute()):
+            self.image_root, self._count = root, 0
+            for path in _files_below(root, options):
+                if is_image_name(path):
+                    self._count += 1
+                else:
                     self.left_out.add("files that are not images")
         if not self._count:
             raise UserError(f"{root} has no images ({' '.join(sorted(IMAGE_SUFFIXES))}).")

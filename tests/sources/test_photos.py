@@ -249,3 +249,13 @@ def test_a_split_whose_labels_are_lost_is_named(folder):
     (top / "train/_annotations.coco.json").touch()
     with pytest.raises(UserError, match="not complete, valid JSON"):
         open_photos(top, "teach")
+
+
+def test_outputs_are_not_counted_in_a_folder_that_is_reached_by_a_link(save_image, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    save_image(folder / "a.png")
+    for name in ("out.txt", "notes.txt"):
+        (folder / name).touch()
+    (link := tmp_path / "link").symlink_to(folder)
+    photos = open_photos(link, "find", exclude=[link / "out.txt"])
+    assert (len(photos), photos.left_out.counts) == (1, {"files that are not images": 1})
