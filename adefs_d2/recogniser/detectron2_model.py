@@ -10,6 +10,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import nn
 
 from adefs_d2.common.errors import UserError, some_of
+from adefs_d2.config.machine import default_device
 from adefs_d2.data.datasets import Record
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.recogniser.teaching import Recogniser
@@ -26,7 +27,7 @@ def finder_config(recogniser: PathLike, dataset: str | None = None) -> CfgNode:
     """
     cfg = get_cfg()
     cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.RECOGNISER = TaughtFinder.__name__, str(recogniser)
-    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    cfg.MODEL.DEVICE = default_device()
     cfg.INPUT.FORMAT, cfg.INPUT.MIN_SIZE_TEST = "RGB", 0  # the model chooses its own scales
     cfg.DATASETS.TEST = (dataset,) if dataset else ()
     return cfg

@@ -3,6 +3,7 @@ import torch
 
 from adefs_d2 import UserError
 from adefs_d2.config import config_from_settings, machine
+from adefs_d2.recogniser import finder_config
 
 
 @pytest.fixture
@@ -16,6 +17,11 @@ def unusable_gpu(monkeypatch):
 def test_a_gpu_that_torch_cannot_use_is_announced_once(unusable_gpu, caplog):
     assert [config_from_settings({}).MODEL.DEVICE for _ in range(2)] == ["cpu", "cpu"]
     assert caplog.text.count("RUNNING ON THE CPU") == 1
+
+
+def test_a_finders_config_announces_it_too(unusable_gpu, caplog):
+    assert finder_config("birds.safetensors").MODEL.DEVICE == "cpu"
+    assert "RUNNING ON THE CPU" in caplog.text
 
 
 def test_choosing_the_cpu_is_quiet(unusable_gpu, caplog, monkeypatch):
