@@ -123,14 +123,15 @@ def _open_export(folder: Path, given: Path, options: SourceOptions) -> Source | 
 def _open_around(path: Path, options: SourceOptions) -> Source | None:
     """The export that `path` is a part of, such as its `data.yaml`, `images/val` or an image."""
     folder = path
-    while not folder.is_dir() or _is_part_of_export(folder.name):
+    while not folder.is_dir() or _is_surely_inside_export(folder.name):
         folder = folder.parent
         if source := _open_export(folder, path, options):
             return source
     return None
 
 
-def _is_part_of_export(name: str) -> bool:
+def _is_surely_inside_export(name: str) -> bool:
+    """Only tools' exact names: a wrong guess would read the labels of the folders around it."""
     return is_role_folder(name) or is_split_name(name) or name in ("default", "ImageSets", "Main")
 
 

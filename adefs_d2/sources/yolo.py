@@ -67,7 +67,7 @@ class Yolo(SidecarFiles):
         self._names: dict[Path, _Names] = {}
         for folder in dict.fromkeys(file.parent for file in files):
             places = [folder]
-            while self.top in places[-1].parents or _is_part_of_export(places[-1].name):
+            while self.top in places[-1].parents or _may_be_inside_export(places[-1].name):
                 places.append(places[-1].parent)
             names = next(filter(None, map(read_names, places)), _Names({}))
             self._names[folder] = names
@@ -110,7 +110,8 @@ class Yolo(SidecarFiles):
         (path / "classes.txt").write_text("".join(f"{name}\n" for name in classes), "utf-8")
 
 
-def _is_part_of_export(name: str) -> bool:
+def _may_be_inside_export(name: str) -> bool:
+    """Also names such as `obj_train_data`, since only a list of classes is sought above it."""
     return is_role_folder(name) or bool(split_of(name))
 
 
