@@ -91,9 +91,9 @@ def main() -> None:
     args = parser.parse_args()
     for shots in args.shots:
         for task in (Task(args.data.resolve(), name) for name in args.tasks):
-            with caching(args.cache, args.preset):
+            with caching(args.cache):
                 recogniser = teach(task, shots, args)
-            with caching(None if args.time else args.cache, args.preset):
+            with caching(None if args.time else args.cache):
                 for name in args.methods:
                     if name == "find":
                         method = finder(recogniser, args.pictures and args.pictures / task.name)

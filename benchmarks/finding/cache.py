@@ -28,31 +28,34 @@ def cached(path: Path, compute: Callable[[], Any]) -> Any:
 class CachedEncoders(Encoders):
     """The same networks, with their outputs rounded to fp16 and kept under `folder`."""
 
-    def __init__(self, encoders: Encoders, folder: Path, preset: str) -> None:
+    def __init__(self, encoders: Encoders, folder: Path) -> None:
         super().__init__(encoders.trunk, encoders.segmenter, encoders.segmenter_zoom)
-        self.folder, self.preset = folder, preset
+        self.folder = folder
 
-    def encode(self, pixels: Tensor, side: float) -> tuple[Tensor, Encoding]:
-        if side != VIEW_SIDE:
-            return super().encode(pixels, side)
-
+    def encoding(self, pixels: Tensor, side: float) -> Encoding:
         def compute() -> list[Tensor]:
-            cells, encoding = Encoders.encode(self, pixels, side)
-            return [item.half().contiguous().cpu() for item in (cells, *vars(encoding).values())]
+            maps = vars(Encoders.encoding(self, pixels, side)).values()
+            return [item.half().contiguous().cpu() for item in maps]
 
+        maps = cached(self._path(f"sam{self.segmenter_zoom}", pixels, side), compute)
+        return Encoding(*(item.to(next(self.parameters()).device).float() for item in maps))
+
+    def cells(self, pixels: Tensor, side: float) -> Tensor:
+        path = self._path(f"cells{self.trunk.channels}", pixels, side)
+        return cached(path, lambda: Encoders.cells(self, pixels, side).half().contiguous()).float()
+
+    def _path(self, network: str, pixels: Tensor, side: float) -> Path:
         key = sha256(pixels.contiguous().numpy().tobytes())[:24]
-        cells, *maps = cached(self.folder / f"{self.preset}-{key}.pt", compute)
-        device = next(self.parameters()).device
-        return cells.float(), Encoding(*(item.to(device).float() for item in maps))
+        return self.folder / f"{network}-{key}{'' if side == VIEW_SIDE else side}.pt"
 
 
 @contextmanager
-def caching(folder: Path | None, preset: str) -> Iterator[None]:
+def caching(folder: Path | None) -> Iterator[None]:
     """Within this block, recognisers get `CachedEncoders`, if there is a folder."""
 
     def build(*arguments: Any, **options: Any) -> Encoders:
         encoders = build_encoders(*arguments, **options)
-        return CachedEncoders(encoders, folder, preset) if folder else encoders
+        return CachedEncoders(encoders, folder) if folder else encoders
 
     with mock.patch("adefs_d2.recogniser.finder.build_encoders", build):
         yield

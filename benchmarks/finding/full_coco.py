@@ -54,7 +54,7 @@ def main() -> None:
     truth = args.coco / "annotations/instances_val2017.json"
     photos = open_photos(truth, "evaluate", image_folder=args.coco / "val2017").read_all()
     for seed in range(args.draws):
-        with tempfile.TemporaryDirectory() as folder, caching(args.cache, args.preset):
+        with tempfile.TemporaryDirectory() as folder, caching(args.cache):
             write_json(
                 labels := Path(folder) / "examples.json", draw_examples(train, args.shots, seed)
             )

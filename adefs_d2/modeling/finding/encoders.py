@@ -61,21 +61,21 @@ class Encoders(nn.Module):
         """Encode a window of a (3, H, W) RGB photo, resampled to about `side` squared pixels."""
         x0, y0, x1, y1 = window
         pixels = photo[:, y0:y1, x0:x1]
-        cells, encoding = self.encode(pixels, side)
+        encoding = self.encoding(pixels, side)
+        cells = self.cells(pixels, side) if self.trunk else encoding.coarse[:, :, :0].cpu()
         grid = cells.shape[0], cells.shape[1]
         colours = F.adaptive_avg_pool2d(_fitted(pixels, side, 1).float(), grid)
         colours = colours.permute(1, 2, 0) @ OPPONENT_COLOURS.T
         return Tile(window, (photo.shape[1], photo.shape[2]), cells, colours, encoding)
 
-    def encode(self, pixels: Tensor, side: float) -> tuple[Tensor, Encoding]:
-        """The trunk's cells, which have no channels if there is no trunk, and SAM's encoding."""
-        device = next(self.parameters()).device
+    def encoding(self, pixels: Tensor, side: float) -> Encoding:
         enlarged = _fitted(pixels, side * self.segmenter_zoom, SIZE_MULTIPLE)
-        encoding = self.segmenter.encode(enlarged.to(device).float())
-        if self.trunk is None:
-            return encoding.coarse[:, :, :0].cpu(), encoding
-        image = _fitted(pixels, side, self.trunk.stride).to(device).float()
-        return self.trunk(image[None])["map"][0].permute(1, 2, 0).cpu(), encoding
+        return self.segmenter.encode(enlarged.to(next(self.parameters()).device).float())
+
+    def cells(self, pixels: Tensor, side: float) -> Tensor:
+        assert self.trunk is not None
+        image = _fitted(pixels, side, self.trunk.stride).to(next(self.parameters()).device)
+        return self.trunk(image[None].float())["map"][0].permute(1, 2, 0).cpu()
 
 
 def _fitted(image: Tensor, side: float, multiple: int) -> Tensor:
