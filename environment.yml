@@ -39,4 +39,5 @@ dependencies:
   - wheel
   - rich
   - pip:
+      - openvino==2026.5.1
       - globox==2.9.0

@@ -1,9 +1,9 @@
 """Recognise rare object categories from a few examples, on Detectron2."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from adefs_d2.common.errors import UserError
+from adefs_d2.common.lazy import lazy_names
 
 if TYPE_CHECKING:
     from adefs_d2.config import add_adefs_config
@@ -20,15 +20,12 @@ __all__ = [
     "register_benchmark",
 ]
 # These load torch, which the builder and `--help` do without.
-_LAZY_MODULES = {
-    "Prediction": "recogniser",
-    "Recogniser": "recogniser",
-    "add_adefs_config": "config",
-    "register_benchmark": "data.catalog",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY_MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Prediction": "recogniser",
+        "Recogniser": "recogniser",
+        "add_adefs_config": "config",
+        "register_benchmark": "data.catalog",
+    },
+)

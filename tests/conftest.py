@@ -11,6 +11,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 # Only the tests in gpu/ want a GPU. The others expect the CPU's results, bit for bit.
 if not os.environ.get("ADEFS_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ["ADEFS_RUNTIME"] = "fp32"
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = Path(__file__).parent / "tiny.yaml"

@@ -71,8 +71,8 @@ def unknown_below(args: argparse.Namespace) -> float:
 
 
 def run(args: argparse.Namespace) -> None:
-    from adefs_d2.recogniser.commands import predict
     from adefs_d2.recogniser.outputs import Outputs
+    from adefs_d2.recogniser.predict_command import predict
     from adefs_d2.recogniser.predictions import WRITERS
 
     inputs = [args.recogniser, *args.inputs]

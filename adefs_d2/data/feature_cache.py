@@ -4,15 +4,14 @@ An entry's name is a hash of all that it depends on: the weights, the view, and 
 image file. So it is never stale, runs share it, and any of it may be deleted at any time.
 """
 
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from adefs_d2.common.caches import mark_as_used, trim
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.files import atomic_write, file_checksum, sha256
 from adefs_d2.data.views import View
@@ -52,19 +51,12 @@ class FeatureCache:
 
     def _trim(self) -> None:
         """Delete the entries used longest ago. Files that we did not name are never touched."""
-        entries = []
-        for path in self.root.glob("*/*/*.npy"):
-            with suppress(FileNotFoundError):  # another run may be trimming too
-                if ENTRY_PATTERN.fullmatch(path.relative_to(self.root).as_posix()):
-                    status = path.stat()
-                    entries.append((status.st_mtime_ns, status.st_size, path))
-        total = sum(size for _, size, _ in entries)
-        for _, size, path in sorted(entries):
-            if total <= TRIMMED_SHARE * self.limit:
-                break
-            path.unlink(missing_ok=True)
-            total -= size
-        self._room = self.limit - total
+        entries = (
+            path
+            for path in self.root.glob("*/*/*.npy")
+            if ENTRY_PATTERN.fullmatch(path.relative_to(self.root).as_posix())
+        )
+        self._room = self.limit - trim(entries, TRIMMED_SHARE * self.limit)
 
 
 def load_entry(entry: Path) -> Tensor | None:
@@ -73,6 +65,5 @@ def load_entry(entry: Path) -> Tensor | None:
         feature_map = torch.from_numpy(np.load(entry)).permute(2, 0, 1)
     except (OSError, ValueError, EOFError):
         return None
-    with suppress(OSError):  # a shared cache may be read-only
-        os.utime(entry)
+    mark_as_used(entry)
     return feature_map

@@ -26,6 +26,7 @@ from torchvision.transforms.v2 import functional as colour
 
 from adefs_d2.common.images import read_benchmark_image
 from adefs_d2.common.seeds import generator
+from adefs_d2.common.windows import decoding_scale_for
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.feature_cache import FeatureCache, load_entry
 from adefs_d2.data.framing import Framing
@@ -109,9 +110,7 @@ class RegionMapper:
             entry = self.cache.entry(Path(item.file_name), item.view, self.reduced_decoding)
             item.cache_entry, item.feature_map = entry, load_entry(entry)
         if item.feature_map is None:
-            # A JPEG decodes at 1, 1/2, 1/4 or 1/8, so the views of an image share four decodings.
-            halvings = min(3, max(0, math.floor(-math.log2(item.view.scale))))
-            image = read(0.5**halvings if self.reduced_decoding else 1.0)
+            image = read(decoding_scale_for(item.view.scale) if self.reduced_decoding else 1.0)
             item.image = item.view.render(image, size, exact=self.exact)
             if self.colour_jitter:
                 item.image = _jitter(item.image, self.colour_jitter, rng)
@@ -151,7 +150,6 @@ def _read(record: Record, scale: float) -> Image.Image | Tensor:
     if "image" in record:
         return record["image"]
     size = record["height"], record["width"]
-    scale = scale if scale == 1 else 0.75 * scale  # exactly a half would fail on odd sides
     if "read" in record:
         return record["read"](scale)
     return read_benchmark_image(Path(record["file_name"]), size, scale)

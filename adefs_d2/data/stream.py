@@ -10,10 +10,11 @@ from typing import Generic, TypeVar
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.parallel import DECODERS, map_ahead
+from adefs_d2.common.windows import LARGE_PIXELS
 from adefs_d2.data.batch import Batch, collate
 from adefs_d2.data.datasets import Record
 from adefs_d2.data.mapper import MappedView, RegionMapper
-from adefs_d2.data.views import LARGE_PIXELS, View
+from adefs_d2.data.views import View
 
 WINDOWS_PER_DECODING = 64  # bounds the memory that an image with many boxes takes
 T = TypeVar("T")

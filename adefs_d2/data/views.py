@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision.ops import roi_align
 
+from adefs_d2.common.windows import LARGE_PIXELS, patch_under
+
 cv2.setNumThreads(0)  # the loaders' processes and threads already divide the work
-LARGE_PIXELS = 16_000_000  # as floats, these take 200 MB
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,12 @@ class View:
     ) -> tuple[Tensor, np.ndarray]:
         """The pixels that the window reads, and the window among them. The rest is not copied."""
         sides = tuple(image.shape[:0:-1]) if isinstance(image, Tensor) else image.size
-        window = np.array(self.window) * np.tile(np.divide(sides, size[::-1]), 2)
-        left, top = np.maximum(np.floor(window[:2]) - 1, 0).astype(int).tolist()
-        right, bottom = np.minimum(np.ceil(window[2:]) + 1, sides).astype(int).tolist()
+        (left, top, right, bottom), window = patch_under(self.window, size, sides)
         if isinstance(image, Tensor):
             patch = image[:, top:bottom, left:right]
         else:
             patch = to_tensor(image.crop((left, top, right, bottom)))
-        return patch, window - [left, top, left, top]
+        return patch, window
 
 
 def crop_windows(image: Tensor, windows: Tensor, height: int, width: int) -> Tensor:

@@ -80,8 +80,13 @@ def load_exactly(
     path: Path,
     only: str = "",
     skipped: tuple[str, ...] = (),
+    *,
+    assign: bool = False,
 ) -> None:
-    """Load the weights whose names start with `only` and none of `skipped`, if all of them fit."""
+    """Load the weights whose names start with `only` and none of `skipped`, if all of them fit.
+
+    With `assign`, the module takes those very tensors, in their own precision.
+    """
     given, wanted = (
         {
             name: t
@@ -99,7 +104,7 @@ def load_exactly(
     ]
     if faults:
         raise UserError(f"{path} does not fit the model: {some_of(faults, 4, '; ')}.")
-    module.load_state_dict(given, strict=False)
+    module.load_state_dict(given, strict=False, assign=assign)
 
 
 def suited_to_weights(cfg: CfgNode, weights: Checkpoint | TrunkWeights | None) -> CfgNode:

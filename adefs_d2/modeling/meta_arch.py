@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -18,9 +18,7 @@ from detectron2.modeling import (
     build_proposal_generator,
 )
 from detectron2.structures import Boxes, ImageList, Instances
-from PIL import Image
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import pil_to_tensor
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.data.batch import Batch, collate
@@ -33,7 +31,9 @@ from adefs_d2.data.stream import process_records
 from adefs_d2.data.views import origins_and_sides
 from adefs_d2.modeling.cached_maps import cache_of, cache_place_of, cached_maps
 from adefs_d2.modeling.features import FeatureMaps
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.proposals import SegmentProposals
+from adefs_d2.modeling.frozen import gpu_precision
 from adefs_d2.modeling.losses import mean_losses
 from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views, rescaled
 from adefs_d2.modeling.roi_heads import GivenRegionHeads
@@ -44,7 +44,6 @@ from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
 from adefs_d2.modeling.vocabulary import LABELS_KEY, as_stored
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-LARGE_PHOTO_SIDE = 2048
 WINDOWS_AT_ONCE = {"cpu": 8, "cuda": 64}
 
 
@@ -158,10 +157,7 @@ class RegionClassifier(nn.Module):
     def precision(self) -> torch.dtype:
         if self.precision_name != "auto":
             return PRECISIONS[self.precision_name]
-        if self.device.type != "cuda":
-            return torch.float32
-        has_bf16 = torch.cuda.get_device_capability(self.device)[0] >= 8
-        return torch.bfloat16 if has_bf16 else torch.float16
+        return gpu_precision(self.device) if self.device.type == "cuda" else torch.float32
 
     def autocast(self) -> AbstractContextManager:
         """The context in which the model computes at MODEL.PRECISION."""
@@ -230,17 +226,19 @@ class RegionClassifier(nn.Module):
     def find(self, record: Record, generator: SegmentProposals) -> Output:
         """The output for the objects that `generator` proposes, best first, with small masks.
 
-        The record needs `image` or `read`. The output is in the pixels that those give.
+        The record needs `image`, or else `read`, `height` and `width`. The output is in the pixels
+        that those give.
         """
+        source: Record
         if "image" in record:
-            photo, source = record["image"], {"image": record["image"]}
+            photo, source = Photo.of(record["image"]), {"image": record["image"]}
         else:
-            picture = record["read"](1.0)
-            photo, source = pil_to_tensor(picture), {"read": partial(_reduced, picture)}
+            photo = Photo((record["height"], record["width"]), record["read"])
+            source = {"read": photo.read}
         with torch.no_grad():
             proposals = generator.propose(photo)
             boxes = proposals.proposal_boxes.tensor[: generator.worth_describing(proposals)]
-            source |= {"height": photo.shape[1], "width": photo.shape[2]}
+            source |= {"height": photo.size[0], "width": photo.size[1]}
             _, output = next(self.describe([source | {"proposal_boxes": origins_and_sides(boxes)}]))
             if isinstance(output, UserError):
                 raise output
@@ -332,11 +330,6 @@ class RegionClassifier(nn.Module):
         if not views:
             raise UserError("No image of the batch has instances. Filter out such images.")
         return collate(views, self.size_divisibility)
-
-
-def _reduced(picture: Image.Image, scale: float) -> Image.Image:
-    """A large window of a large photo would take gigabytes as floats."""
-    return picture.reduce(int(1 / scale)) if max(picture.size) > LARGE_PHOTO_SIDE else picture
 
 
 def _store_labels(model: RegionClassifier, _state: object, _prefix: str, metadata: dict) -> None:

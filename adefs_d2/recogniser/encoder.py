@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import Window
@@ -17,6 +16,7 @@ from adefs_d2.modeling import RegionClassifier
 from adefs_d2.modeling.pooling import TIGHT_BOX_GROWTH
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.recogniser.further_encoders import FurtherEncoders
+from adefs_d2.recogniser.progress import with_progress
 from adefs_d2.sources import LabelledImage
 
 HUGE_PIXELS = 30_000_000  # decoded, they take four bytes each
@@ -105,8 +105,3 @@ class Encoder:
         end = torch.minimum((windows[:, 2:].amax(dim=0) / 8).ceil() * 8 + 8, limits)
         left, top, right, bottom = torch.cat([start, end]).int().tolist()
         return (left, top, right, bottom) if 4 * (end - start).prod() < limits.prod() else None
-
-
-def with_progress(images: Iterable[LabelledImage], total: int) -> Iterable[LabelledImage]:
-    """Shows a bar on a terminal, if the work takes more than a moment."""
-    return tqdm(images, total=total, unit="photo", leave=False, disable=None, delay=1)

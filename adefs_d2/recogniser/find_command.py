@@ -12,8 +12,8 @@ from adefs_d2.common.files import file_checksum
 from adefs_d2.common.tables import write_table
 from adefs_d2.recogniser.commands import open_predictor
 from adefs_d2.recogniser.finds import draw_finds, threshold_of
-from adefs_d2.recogniser.lessons import log_report
 from adefs_d2.recogniser.outputs import Answer, Outputs, Totals, check_free, check_not_an_input
+from adefs_d2.recogniser.progress import log_report
 from adefs_d2.recogniser.replicas import Replicas
 from adefs_d2.sources import LabelledImage, open_photos
 

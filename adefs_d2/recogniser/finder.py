@@ -10,7 +10,6 @@ from typing import Self
 import torch
 from pycocotools import mask as coco_mask
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor
 
 from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.data.views import corners
@@ -19,12 +18,14 @@ from adefs_d2.modeling.finding.classes import TaughtClasses
 from adefs_d2.modeling.finding.encoders import Encoders
 from adefs_d2.modeling.finding.exemplars import Exemplars, describe_close_up, describe_examples
 from adefs_d2.modeling.finding.guided import GuidedProposals
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.presets import build_encoders, generic_cells, preset_named
 from adefs_d2.modeling.finding.scorers import shipped_scorers
 from adefs_d2.modeling.finding.untaught import GuidedAndUnguidedProposals
-from adefs_d2.recogniser.encoder import Encoder, with_progress
+from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.examples import Example, ExampleSet
 from adefs_d2.recogniser.file import Part
+from adefs_d2.recogniser.progress import with_progress
 from adefs_d2.sources import LabelledImage, Segment
 
 FINDER, PREDICT_ONLY = "finder", "predict-only"  # the part's name, and the preset without it
@@ -44,7 +45,7 @@ class Finder:
     def download(cls, preset: str, encoder: Encoder) -> Self:
         """With pretrained weights, which the file keeps in fp16."""
         try:
-            weights = build_encoders(preset_named(preset), "cpu", download=True).state_dict()
+            weights = build_encoders(preset_named(preset), download=True).state_dict()
         except UserError as error:
             raise UserError(
                 f"{error} To do without `find`, use --preset {PREDICT_ONLY}."
@@ -54,11 +55,11 @@ class Finder:
 
     @cached_property
     def encoders(self) -> Encoders:
-        encoders = build_encoders(self.preset, str(self.encoder.model.device), download=False)
-        load_exactly(encoders, self.part.tensors, Path("The recogniser"))
-        if not all(weight.sum().isfinite() for weight in encoders.parameters()):
+        encoders = build_encoders(self.preset, download=False)
+        load_exactly(encoders, self.part.tensors, Path("The recogniser"), assign=True)
+        if not all(weight.abs().max().isfinite() for weight in encoders.parameters()):
             raise UserError(DAMAGED)
-        return encoders
+        return encoders.placed_on(self.encoder.model.device)
 
     @torch.no_grad()
     def describe(
@@ -110,7 +111,7 @@ class Finder:
     def _exemplars(self, image: LabelledImage, segments: Sequence[Segment]) -> Exemplars:
         if image.is_whole:
             return Exemplars.cat(
-                [describe_close_up(self.encoders, pixels_of(image))] * len(segments)
+                [describe_close_up(self.encoders, photo_of(image))] * len(segments)
             )
         size = [image.height, image.width]
 
@@ -120,12 +121,11 @@ class Finder:
                 torch.from_numpy(coco_mask.decode({"size": size, "counts": text})) if text else None
             )
 
-        return describe_examples(self.encoders, pixels_of(image), corners_of(segments), mask_of)
+        return describe_examples(self.encoders, photo_of(image), corners_of(segments), mask_of)
 
 
-def pixels_of(photo: LabelledImage) -> Tensor:
-    """(3, H, W) RGB bytes."""
-    return pil_to_tensor(photo.read())
+def photo_of(image: LabelledImage) -> Photo:
+    return Photo((image.height, image.width), image.read)
 
 
 def corners_of(segments: Sequence[Segment]) -> Tensor:

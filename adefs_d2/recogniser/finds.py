@@ -86,7 +86,9 @@ def find_in_photo(
     model: RegionClassifier, generator: SegmentProposals, image: LabelledImage, threshold: float
 ) -> PhotoFinds:
     """Raises `UserError` if the photo cannot be decoded."""
-    output = model.find({"read": image.read}, generator)
+    output = model.find(
+        {"read": image.read, "height": image.height, "width": image.width}, generator
+    )
     instances = output["instances"][output["instances"].scores >= threshold]
     described = output | {"instances": instances[:]}
     described["instances"].remove("pred_masks")  # they would be pasted at full size

@@ -17,7 +17,8 @@ from adefs_d2.recogniser.examples import (
     check_limit,
     known_spelling,
 )
-from adefs_d2.sources import LabelledImage, Photos, Segment, draw_shots, open_photos
+from adefs_d2.recogniser.progress import log_report
+from adefs_d2.sources import LabelledImage, Segment, draw_shots, open_photos
 from adefs_d2.sources.photos import Inputs
 from adefs_d2.sources.records import Box
 
@@ -53,12 +54,6 @@ def read_lesson(
         listing = some_of(lesson.corrections, 20, "\n  ")
         logger.warning("Labels corrected: %d\n  %s", len(lesson.corrections), listing)
     return lesson
-
-
-def log_report(photos: Photos) -> None:
-    """Say which splits were read, and what was left out."""
-    if lines := photos.report():
-        logger.warning("%s", "\n".join(lines))
 
 
 def _sort(images: Sequence[LabelledImage], classes: list[str], known: ExampleSet) -> Lesson:

@@ -15,8 +15,8 @@ from PIL import Image
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.shards import Shard
-from adefs_d2.recogniser.encoder import with_progress
 from adefs_d2.recogniser.picture_folder import PictureFolder
+from adefs_d2.recogniser.progress import with_progress
 from adefs_d2.sources import (
     LabelledImage,
     Photos,

@@ -2,18 +2,25 @@
 
 import json
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from adefs_d2.common.errors import some_of
+import numpy as np
+
+from adefs_d2.common.errors import UserError, some_of
 from adefs_d2.common.files import atomic_write
 from adefs_d2.common.tables import write_table
-from adefs_d2.sources.records import Box
+from adefs_d2.sources.records import Box, LabelledImage, Segment
 
 UNKNOWN_BELOW = 0.05
+
+
+def check_options(top_k: int, unknown_below: float) -> None:
+    if top_k < 1 or not 0 <= unknown_below <= 1:
+        raise UserError("top_k must be at least 1, and unknown_below from 0 to 1.")
 
 
 def first_synonym(name: str) -> str:
@@ -40,6 +47,24 @@ class Prediction:
     familiarity: float  # about this share of the classes' true members looks less familiar
     top: tuple[Guess, ...]  # best first, also when unknown
     details: dict[str, Any] = field(default_factory=dict, hash=False)  # a checkpoint's other heads
+
+    @classmethod
+    def of(
+        cls,
+        image: LabelledImage,
+        segment: Segment,
+        labels: Sequence[str],
+        probabilities: np.ndarray,
+        familiarity: float,
+        top_k: int,
+        unknown_below: float,
+    ) -> "Prediction":
+        """From a model's numbers for one of the image's segments."""
+        best = np.argsort(-probabilities, kind="stable")[:top_k].tolist()
+        top = tuple(Guess(labels[n], round(float(probabilities[n]), 6)) for n in best)
+        familiarity, box = round(familiarity, 6), None if image.is_whole else segment.box
+        label = top[0].label if familiarity >= unknown_below else None
+        return cls(image.name, box, segment.id, label, familiarity, top)
 
     @property
     def probability(self) -> float:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from adefs_d2.benchmark.regions import CROP_BOX_GROWTH
 from adefs_d2.common.errors import UserError
@@ -21,13 +20,13 @@ from adefs_d2.modeling.finding.proposals import SegmentProposals
 from adefs_d2.modeling.postprocessing import Output
 from adefs_d2.modeling.query_head import finetuned_classes
 from adefs_d2.recogniser.details import image_details, region_details
-from adefs_d2.recogniser.encoder import Encoder, with_progress
+from adefs_d2.recogniser.encoder import Encoder
 from adefs_d2.recogniser.evaluating import compare
 from adefs_d2.recogniser.file import on_device
 from adefs_d2.recogniser.finds import PhotoFinds, find_in_photo, threshold_of
-from adefs_d2.recogniser.lessons import log_report
 from adefs_d2.recogniser.outputs import check_free
-from adefs_d2.recogniser.predictions import UNKNOWN_BELOW, Guess, Prediction
+from adefs_d2.recogniser.predictions import UNKNOWN_BELOW, Prediction, check_options
+from adefs_d2.recogniser.progress import log_report, with_progress
 from adefs_d2.sources import LabelledImage, Photos, open_photos
 from adefs_d2.sources.photos import DAMAGED, Boxes, Images, Inputs, PathLike
 
@@ -61,7 +60,7 @@ class Predictor:
                 an RGB array.
             boxes: tight [x, y, width, height] in the upright image.
             unknown_below: about this share of the classes' true members is called unknown.
-            reading: `image_folder`, `skip_damaged` and `boxes_on`, as for `open_photos`.
+            reading: `image_folder`, `skip_damaged`, `boxes_on` and `shard`, as for `open_photos`.
         """
         photos = open_photos(images, "predict", boxes=boxes, **reading)
         usable = photos.read_all()
@@ -81,7 +80,7 @@ class Predictor:
         Args:
             images: as for `predict`. Any labels that come with them are not used.
             min_score: from 0 to 1, in place of the default threshold.
-            reading: `image_folder` and `skip_damaged`, as for `open_photos`.
+            reading: `image_folder`, `skip_damaged` and `shard`, as for `open_photos`.
         """
         threshold, generator = threshold_of(min_score), self.proposal_generator()
         photos = open_photos(images, "find", **reading)
@@ -173,9 +172,8 @@ class Predictor:
 
         `images` come from `photos`, which counts any that then fail to decode.
         """
-        if top_k < 1 or not 0 <= unknown_below <= 1:
-            raise UserError("top_k must be at least 1, and unknown_below from 0 to 1.")
-        sources = self.encoder.model.all_sources
+        check_options(top_k, unknown_below)
+        sources, labels = self.encoder.model.all_sources, self.labels
         described = self.encoder.describe(
             images, lambda fault: photos.left_out.add(DAMAGED, str(fault))
         )
@@ -183,14 +181,12 @@ class Predictor:
             instances, of_image, predictions = output["instances"], image_details(output), []
             familiarities = instances.get_fields().get("familiarity", torch.ones(len(instances)))
             for index, segment in enumerate(image.segments):
-                place = image.name, None if image.is_whole else segment.box, segment.id
-                top = self._guesses(instances.pred_probabilities[index], top_k)
-                familiarity = round(float(familiarities[index]), 6)
-                label = top[0].label if familiarity >= unknown_below else None
+                row = instances.pred_probabilities[index].numpy(), float(familiarities[index])
+                own = Prediction.of(image, segment, labels, *row, top_k, unknown_below)
                 details = (
                     region_details(output, index, refines_boxes="box" in sources) if sources else {}
                 )
-                predictions.append(Prediction(*place, label, familiarity, top, details | of_image))
+                predictions.append(replace(own, details=details | of_image))
             yield image, output, predictions
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -199,12 +195,6 @@ class Predictor:
 
         check_free(Path(path), overwrite)
         write_onnx(Path(path), self.encoder)
-
-    def _guesses(self, probabilities: Tensor, count: int) -> tuple[Guess, ...]:
-        labels = self.encoder.model.roi_heads.class_names
-        values, classes = torch.topk(probabilities, min(count, len(labels)))
-        pairs = zip(classes.tolist(), values.tolist(), strict=True)
-        return tuple(Guess(labels[number], round(value, 6)) for number, value in pairs)
 
 
 def load_checkpoint(path: Path, device: str | None) -> Predictor:

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.common.images import open_image
@@ -39,6 +37,9 @@ class LabelRuns(Struct):
         run, neighbour = np.tile(runs, 3)[inside], self.run_at(beside[inside])
         same = self.class_ids[run] == self.class_ids[neighbour]
         links = (np.ones(same.sum(), bool), (run[same], neighbour[same]))
+        from scipy.sparse import coo_array  # slow to import, and only label maps need it
+        from scipy.sparse.csgraph import connected_components
+
         return connected_components(coo_array(links, shape=(len(runs),) * 2), directed=False)[1]
 
     def annotated_instances(self) -> np.ndarray:

@@ -18,7 +18,7 @@ from adefs_d2.modeling.finding.guided import GuidedProposals
 from adefs_d2.modeling.finding.presets import PRESETS, generic_cells
 from adefs_d2.modeling.finding.regions import Regions
 from adefs_d2.modeling.finding.scorers import shipped_scorers
-from adefs_d2.recogniser.finder import corners_of, pixels_of
+from adefs_d2.recogniser.finder import corners_of, photo_of
 from adefs_d2.sources import LabelledImage
 from benchmarks.finding.cache import cached
 from benchmarks.finding.tasks import Task, is_large
@@ -71,7 +71,7 @@ class Development:
         return corners_of([s for s in photo.segments + photo.crowds if s.name in self.unseen])
 
     def tile(self, photo: LabelledImage) -> Tile:
-        return self.encoders(pixels_of(photo), (0, 0, photo.width, photo.height))
+        return self.encoders(photo_of(photo), (0, 0, photo.width, photo.height))
 
     def episodes(self) -> list[list[Trial]]:
         """For each of `EPISODES`, a trial for each photo in which the prompts gave a mask."""
@@ -131,7 +131,7 @@ class Development:
     def _exemplars(self, photo: LabelledImage) -> Exemplars:
         def compute() -> dict[str, Tensor]:
             boxes = corners_of(photo.segments)
-            return vars(describe_examples(self.encoders, pixels_of(photo), boxes))
+            return vars(describe_examples(self.encoders, photo_of(photo), boxes))
 
         return Exemplars(**cached(self.cache / f"examples-{photo.source.stem}.pt", compute))
 

@@ -183,7 +183,7 @@ def main() -> None:
     args = parser.parse_args()
 
     def development(task: str, preset: str) -> Development:
-        encoders = build_encoders(PRESETS[preset], "cpu", download=True)
+        encoders = build_encoders(PRESETS[preset], download=True)
         cached = CachedEncoders(encoders, args.cache, preset)
         return Development(Task(args.data, task), cached, args.cache)
 

@@ -16,7 +16,7 @@ from adefs_d2.modeling.finding.regions import Regions, mean_under
 from adefs_d2.modeling.finding.segmenter import Masks, cell_centres
 from adefs_d2.modeling.postprocessing import as_segments
 from adefs_d2.recogniser import Recogniser
-from adefs_d2.recogniser.finder import pixels_of
+from adefs_d2.recogniser.finder import photo_of
 from adefs_d2.sources import LabelledImage, Segment
 
 GRID_SIDE, PROMPTS_AT_ONCE, LEAST_QUALITY, OVERLAP, KEPT = 32, 16, 0.4, 0.5, 100
@@ -33,7 +33,7 @@ class GridRecipe:
 
     @torch.no_grad()
     def __call__(self, photo: LabelledImage) -> list[Segment]:
-        tile = self.generator.encoders(pixels_of(photo), (0, 0, photo.width, photo.height))
+        tile = self.generator.encoders(photo_of(photo), (0, 0, photo.width, photo.height))
         points = cell_centres(GRID_SIDE, GRID_SIDE).split(PROMPTS_AT_ONCE)
         regions = Regions.cat([Regions.of(self._best_masks(tile, p), tile.grid) for p in points])
         regions = regions[(regions.quality > LEAST_QUALITY) & Boxes(regions.boxes).nonempty()]

@@ -7,6 +7,7 @@ from pycocotools import mask as coco_mask
 from adefs_d2 import Recogniser
 from adefs_d2.common.errors import UserError
 from adefs_d2.modeling.finding import guided, search
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.tiling import tiles
 from adefs_d2.recogniser import finder
 
@@ -81,7 +82,7 @@ def test_close_ups_of_one_class_are_enough(stand_ins, paint_discs, teach_options
 
 
 def test_a_users_mask_says_which_pixels_are_the_example(recogniser, paint_discs):
-    photo = torch.tensor(np.array(paint_discs([("red", 60, 50)]))).permute(2, 0, 1)
+    photo = Photo((240, 320), lambda _: paint_discs([("red", 60, 50)]))
     corner = torch.zeros(240, 320)
     corner[:20, :20] = 1
     encoders, box = recogniser.proposal_generator().encoders, torch.tensor([[0.0, 0, 120, 100]])

@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from adefs_d2.common.errors import UserError
 from adefs_d2.modeling.encoders.base import RegionEncoder
-from adefs_d2.modeling.products import freeze_linear_layers
 from adefs_d2.modeling.trunks.base import Trunk
 
 SIGLIP_2 = "google/siglip2-base-patch16-224"
@@ -35,7 +34,7 @@ class SiglipTrunk(Trunk):
         super().__init__(tower.config.hidden_size, tower.config.patch_size, (0.5,) * 3, (0.5,) * 3)
         self.embeddings, self.layers = tower.embeddings, tower.encoder
         self.norm = tower.post_layernorm
-        freeze_linear_layers(self.layers)
+        self.trial_sizes = ((tower.config.image_size,) * 2,) * 2
 
     def compute(self, normalised: Tensor) -> Tensor:
         tokens = self.layers(inputs_embeds=self.embeddings(normalised)).last_hidden_state
@@ -89,7 +88,6 @@ def embed_texts(name: str, texts: Sequence[str]) -> Tensor:
 
     with torch.random.fork_rng([]):
         tower = _pretrained(SiglipTextModel, name)
-    freeze_linear_layers(tower.encoder)
     with _loading(name):
         tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # It was trained on lower case, padded to its full length, and reads the last position.

@@ -1,6 +1,7 @@
 """Both networks' work on a photo or tile. It is most of the time, and the same for any classes."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn import functional as F
 
 from adefs_d2.common.images import Window
 from adefs_d2.data.views import resize
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.segmenter import SIZE_MULTIPLE, Encoding, Segmenter
 from adefs_d2.modeling.finding.tiling import VIEW_SIDE
 from adefs_d2.modeling.trunks import Trunk
@@ -57,16 +59,24 @@ class Encoders(nn.Module):
         super().__init__()
         self.trunk, self.segmenter, self.segmenter_zoom = trunk, segmenter, segmenter_zoom
 
-    def forward(self, photo: Tensor, window: Window, side: float = VIEW_SIDE) -> Tile:
-        """Encode a window of a (3, H, W) RGB photo, resampled to about `side` squared pixels."""
-        x0, y0, x1, y1 = window
-        pixels = photo[:, y0:y1, x0:x1]
+    def placed_on(self, device: torch.device) -> Self:
+        """Ready for use. What will be compiled stays in a file's half precision, to save memory."""
+        if device.type != "cpu":
+            return self.to(device, torch.float32)
+        for name, part in self.named_modules():
+            if not name.startswith(("trunk", "segmenter.sam.vision_encoder")):
+                part._apply(Tensor.float, recurse=False)
+        return self
+
+    def forward(self, photo: Photo, window: Window, side: float = VIEW_SIDE) -> Tile:
+        """Encode a window of the photo, resampled to about `side` squared pixels."""
+        pixels = photo.part(window, side * self.segmenter_zoom)
         encoding = self.encoding(pixels, side)
         cells = self.cells(pixels, side) if self.trunk else encoding.coarse[:, :, :0].cpu()
         grid = cells.shape[0], cells.shape[1]
         colours = F.adaptive_avg_pool2d(_fitted(pixels, side, 1).float(), grid)
         colours = colours.permute(1, 2, 0) @ OPPONENT_COLOURS.T
-        return Tile(window, (photo.shape[1], photo.shape[2]), cells, colours, encoding)
+        return Tile(window, photo.size, cells, colours, encoding)
 
     def encoding(self, pixels: Tensor, side: float) -> Encoding:
         enlarged = _fitted(pixels, side * self.segmenter_zoom, SIZE_MULTIPLE)

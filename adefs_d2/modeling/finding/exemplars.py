@@ -13,6 +13,7 @@ from torchvision.ops import box_iou
 
 from adefs_d2.common.images import Window
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.regions import Regions, Rows, mean_under, shapes_of, sides_of
 from adefs_d2.modeling.finding.segmenter import Masks, cell_centres
 from adefs_d2.modeling.finding.tiling import tiles, zoom_for
@@ -53,15 +54,15 @@ class Exemplars(Rows):
 
 
 def describe_examples(
-    encoders: Encoders, photo: Tensor, boxes: Tensor, mask_of: MaskOf = lambda _: None
+    encoders: Encoders, photo: Photo, boxes: Tensor, mask_of: MaskOf = lambda _: None
 ) -> Exemplars:
-    """For (N, 4) corners in a (3, H, W) photo, each at the zoom at which it will be looked for.
+    """For (N, 4) corners in a photo, each at the zoom at which it will be looked for.
 
     `mask_of` gives a row's (H, W) mask. Where it gives None, the segmenter outlines the box.
     """
     by_window: dict[Window, list[int]] = defaultdict(list)
     for row, box in enumerate(boxes):
-        by_window[_window_for(box, photo.shape[1], photo.shape[2])].append(row)
+        by_window[_window_for(box, *photo.size)].append(row)
     parts = []
     for window, rows in by_window.items():
         tile = encoders(photo, window)
@@ -74,9 +75,9 @@ def describe_examples(
     return Exemplars.cat(parts)[order.argsort()]
 
 
-def describe_close_up(encoders: Encoders, photo: Tensor) -> Exemplars:
+def describe_close_up(encoders: Encoders, photo: Photo) -> Exemplars:
     """For a photo that shows one object, and has no box."""
-    tile = encoders(photo, (0, 0, photo.shape[2], photo.shape[1]), CLOSE_UP_SIDE)
+    tile = encoders(photo, photo.whole, CLOSE_UP_SIDE)
     # A box around the whole photo would as often select its background.
     points = 0.5 + (cell_centres(3, 3) - 0.5) / 2
     regions = Regions.of(encoders.segmenter.at_points(tile.encoding, points), tile.grid)

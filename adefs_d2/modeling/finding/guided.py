@@ -17,6 +17,7 @@ from adefs_d2.modeling.finding.cues import (
     touched_edges,
 )
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.presets import Preset
 from adefs_d2.modeling.finding.proposals import SegmentProposals, best_first, is_featureless
 from adefs_d2.modeling.finding.regions import Regions
@@ -51,14 +52,14 @@ class GuidedProposals(SegmentProposals):
         )
         self.classes, self.scorers = classes, scorers
 
-    def propose(self, photo: Tensor) -> Instances:
-        size, self.cut_short = (photo.shape[1], photo.shape[2]), False
+    def propose(self, photo: Photo) -> Instances:
+        size, self.cut_short = photo.size, False
         proposals = self.no_proposals(size)
         windows = [window for zoom in self.classes.zooms(*size) for window in tiles(*size, zoom)]
-        for x0, y0, x1, y1 in windows:
-            if is_featureless(photo[:, y0:y1, x0:x1]):
+        for window in windows:
+            if is_featureless(photo, window):
                 continue
-            tile = self.encoders(photo, (x0, y0, x1, y1))
+            tile = self.encoders(photo, window)
             heat_map = HeatMap.of(tile, self.classes)
             if (regions := self.search(tile, heat_map)) is not None:
                 own = _whole_objects(self.select(regions, tile, heat_map), tile)

@@ -1,5 +1,6 @@
 """The pretrained networks that find objects, and how much time they may spend."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from torch import Tensor
 from adefs_d2.common.errors import UserError
 from adefs_d2.modeling.finding.encoders import Encoders
 from adefs_d2.modeling.finding.segmenter import Segmenter
-from adefs_d2.modeling.products import freeze_linear_layers
 from adefs_d2.modeling.trunks.timm_trunk import TimmTrunk
 
 SEGMENTER = "facebook/sam2.1-hiera-tiny"
@@ -44,12 +44,11 @@ def generic_cells(preset: Preset) -> Tensor:
     return safetensors.torch.load_file(GENERIC_CELLS)[preset.trunk].float()
 
 
-def build_encoders(
-    preset: Preset, device: str, *, download: bool, with_trunk: bool = True
-) -> Encoders:
-    """With pretrained weights, or else with weights that a file is about to replace."""
+def build_encoders(preset: Preset, *, download: bool, with_trunk: bool = True) -> Encoders:
+    """With pretrained weights on the CPU, or else without any, for a file's to be assigned."""
     try:
-        with torch.random.fork_rng([]):  # building a network draws from the caller's generator
+        # Building a network draws from the caller's generator.
+        with torch.random.fork_rng([]), nullcontext() if download else torch.device("meta"):
             trunk = TimmTrunk.frozen(preset.trunk, download=download) if with_trunk else None
             sam = _sam(download)
     except (UserError, OSError) as error:
@@ -57,9 +56,7 @@ def build_encoders(
             f"Could not download the weights that find objects ({SEGMENTER} and {preset.trunk}). "
             "The first use needs access to huggingface.co."
         ) from error
-    freeze_linear_layers(sam.vision_encoder)
-    encoders = Encoders(trunk, Segmenter(sam), preset.segmenter_zoom)
-    return encoders.requires_grad_(False).eval().to(device)
+    return Encoders(trunk, Segmenter(sam), preset.segmenter_zoom).requires_grad_(False).eval()
 
 
 def _sam(download: bool) -> Any:

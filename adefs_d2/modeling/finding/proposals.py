@@ -1,7 +1,7 @@
 """Detectron2 proposal generators that outline objects with SAM 2.1."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,11 +12,14 @@ from torch import Tensor, nn
 from torchvision.ops import nms, roi_align
 
 from adefs_d2.benchmark.regions import CROP_BOX_GROWTH
+from adefs_d2.common.images import Window
 from adefs_d2.data.views import grow_boxes
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.presets import Preset, build_encoders, preset_named
 from adefs_d2.modeling.finding.regions import Regions
 from adefs_d2.modeling.finding.segmenter import cell_centres
+from adefs_d2.modeling.finding.tiling import VIEW_SIDE
 
 LEAST_PHOTO_SIDE = 16  # pixels
 LEAST_CONTRAST = 8  # grey levels between the darkest and the lightest pixel
@@ -56,7 +59,11 @@ class SegmentProposals(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Any = None) -> dict[str, Any]:
         preset = preset_named(cfg.MODEL.PROPOSAL_GENERATOR.PRESET)
-        load = partial(build_encoders, preset, cfg.MODEL.DEVICE, download=True, with_trunk=False)
+        device = torch.device(cfg.MODEL.DEVICE)
+
+        def load() -> Encoders:
+            return build_encoders(preset, download=True, with_trunk=False).placed_on(device)
+
         return {
             "load_encoders": load,
             "preset": preset,
@@ -73,14 +80,14 @@ class SegmentProposals(nn.Module):
         self, images: ImageList, features: Any = None, gt_instances: Any = None
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         """For RGB images in 0 to 255, not normalised: the proposals, best first, and no losses."""
-        return [self.propose(images[number].cpu()) for number in range(len(images))], {}
+        return [self.propose(Photo.of(images[number].cpu())) for number in range(len(images))], {}
 
-    def propose(self, photo: Tensor) -> Instances:
-        """The proposals of one (3, H, W) photo."""
-        size, self.cut_short = (photo.shape[1], photo.shape[2]), False
-        if is_featureless(photo):
-            return self.no_proposals(size)
-        tile = self.encoders(photo, (0, 0, size[1], size[0]))
+    def propose(self, photo: Photo) -> Instances:
+        """The proposals of one photo."""
+        self.cut_short = False
+        if is_featureless(photo, photo.whole):
+            return self.no_proposals(photo.size)
+        tile = self.encoders(photo, photo.whole)
         points = cell_centres(self.preset.grid_side, self.preset.grid_side).split(PROMPTS_AT_ONCE)
         masks = (self.encoders.segmenter.at_points(tile.encoding, some) for some in points)
         regions = Regions.cat([Regions.of(some, tile.grid) for some in masks])
@@ -136,8 +143,9 @@ def best_first(found: Instances) -> Instances:
     return found[found.scores.argsort(descending=True)]
 
 
-def is_featureless(pixels: Tensor) -> bool:
-    """Whether (3, H, W) pixels are too few, or too alike, to show an object."""
-    if min(pixels.shape[1:]) < LEAST_PHOTO_SIDE:
+def is_featureless(photo: Photo, window: Window) -> bool:
+    """Whether a window's pixels are too few, or too alike, to show an object."""
+    x0, y0, x1, y1 = window
+    if min(x1 - x0, y1 - y0) < LEAST_PHOTO_SIDE:
         return True
-    return bool((pixels.amax(dim=(1, 2)) - pixels.amin(dim=(1, 2))).max() < LEAST_CONTRAST)
+    return all(own.max() - own.min() < LEAST_CONTRAST for own in photo.part(window, VIEW_SIDE))

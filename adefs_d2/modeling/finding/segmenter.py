@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adefs_d2.modeling.frozen import run_frozen
 from adefs_d2.modeling.products import inner_products
 from adefs_d2.modeling.trunks.base import IMAGENET_MEAN, IMAGENET_STD
 
 SIZE_MULTIPLE = 32  # of the input's sides
+TRIAL_SIZES = (96, 160), (256, 128)
 POINT, TOP_LEFT, BOTTOM_RIGHT = 1, 2, 3  # SAM's kinds of prompt
 
 
@@ -46,14 +48,8 @@ class Segmenter(nn.Module):
 
     def encode(self, image: Tensor) -> Encoding:
         """From (3, H, W) RGB in 0 to 255, with sides that are multiples of `SIZE_MULTIPLE`."""
-        mean, std = (image.new_tensor(v)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD))
-        pixels = ((image / 255 - mean) / std)[None].contiguous(memory_format=torch.channels_last)
-        fine, middle, coarse = self.sam.vision_encoder(pixels).fpn_hidden_states
-        decoder = self.sam.mask_decoder
-        maps = coarse, decoder.conv_s1(middle), decoder.conv_s0(fine)
-        coarse, middle, fine = (item[0].permute(1, 2, 0).contiguous() for item in maps)
-        no_mask = self.sam.prompt_encoder.no_mask_embed.weight
-        return Encoding(coarse + self.sam.no_memory_embedding + no_mask, middle, fine)
+        maps = run_frozen(self, self._encode, image[None], TRIAL_SIZES)
+        return Encoding(*(item[0].contiguous() for item in maps))
 
     def at_points(self, encoding: Encoding, points: Tensor) -> Masks:
         """Three masks for each of (N, 2) points: roughly a detail, a part and the whole."""
@@ -65,6 +61,18 @@ class Segmenter(nn.Module):
         prompts = self._prompts(boxes.view(-1, 2, 2), [TOP_LEFT, BOTTOM_RIGHT])
         logits, quality = self._decode(encoding, prompts)
         return Masks(logits[:, 0], quality[:, 0])
+
+    def _encode(self, images: Tensor) -> list[Tensor]:
+        mean, std = (
+            torch.tensor(v).to(images)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD)
+        )
+        pixels = ((images / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+        fine, middle, coarse = self.sam.vision_encoder(pixels).fpn_hidden_states
+        decoder = self.sam.mask_decoder
+        maps = coarse, decoder.conv_s1(middle), decoder.conv_s0(fine)
+        coarse, middle, fine = (item.permute(0, 2, 3, 1) for item in maps)
+        no_mask = self.sam.prompt_encoder.no_mask_embed.weight
+        return [coarse + self.sam.no_memory_embedding + no_mask, middle, fine]
 
     def _positions(self, points: Tensor) -> Tensor:
         return self.sam.shared_image_embedding(points)

@@ -7,6 +7,7 @@ from torchvision.ops import box_area
 
 from adefs_d2.modeling.finding.cues import touched_edges
 from adefs_d2.modeling.finding.guided import MIN_SCORE, GuidedProposals
+from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.proposals import SegmentProposals, best_first
 
 OUTLINES_PER_CHECK = 3  # for each of the preset's `checks`, this many are classified
@@ -17,9 +18,9 @@ SAME_OBJECT, PART_OF = 0.5, 0.8  # the IoU of two boxes, and the share of one in
 class GuidedAndUnguidedProposals(GuidedProposals):
     """Before the guided proposals come the best outlines from a grid of points."""
 
-    def propose(self, photo: Tensor) -> Instances:
+    def propose(self, photo: Photo) -> Instances:
         outlines, guided = SegmentProposals.propose(self, photo), super().propose(photo)
-        shares = outlines.object_boxes.tensor / torch.tensor([*photo.shape[:0:-1]] * 2)
+        shares = outlines.object_boxes.tensor / torch.tensor(photo.size[::-1] * 2)
         is_background = touched_edges(shares).sum(dim=1) > 1
         outlines = outlines[(box_area(shares) >= LEAST_AREA) & ~is_background]
         outlines = outlines[: OUTLINES_PER_CHECK * self.preset.checks]

@@ -11,6 +11,8 @@ from detectron2.modeling import Backbone
 from detectron2.utils import comm
 from torch import Tensor, nn
 
+from adefs_d2.modeling.frozen import run_frozen
+
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -21,6 +23,8 @@ class Trunk(Backbone):
     std: Tensor
     needs_probe = False  # whether its geometry or gradients could be other than it declares
     rounds_down = False  # whether it drops a last, partial cell
+    # Two heights and widths that it takes, if it may be compiled once it is frozen.
+    trial_sizes: tuple[tuple[int, int], ...] = ()
 
     def __init__(
         self,
@@ -54,13 +58,28 @@ class Trunk(Backbone):
         """The map of normalised images, which is all that a subclass must write."""
         raise NotImplementedError
 
-    def maps_and_summaries(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The map, and (N, channels) for each whole image: a ViT's class token, or the mean."""
-        maps = self(images)
-        return maps, maps["map"].mean(dim=(2, 3))
+        maps = self.compute(self.normalise(images))
+        return maps, maps.mean(dim=(2, 3))
+
+    def maps_and_summaries(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """As `describe`, by the fastest way."""
+        if not self.trial_sizes:
+            maps, summaries = self.describe(images)
+            return {"map": maps}, summaries
+        cells, summaries = run_frozen(self, self.channels_last, images, self.trial_sizes)
+        return {"map": cells.permute(0, 3, 1, 2)}, summaries
+
+    def channels_last(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """As `describe`, with the map's axes in the order in which the heads read them."""
+        maps, summaries = self.describe(images)
+        return maps.permute(0, 2, 3, 1), summaries
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """(N, 3, H, W) to (N, channels, H / stride, W / stride)."""
+        if self.trial_sizes:
+            return self.maps_and_summaries(images)[0]
         return {"map": self.compute(self.normalise(images))}
 
 

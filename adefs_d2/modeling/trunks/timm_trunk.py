@@ -9,7 +9,6 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
-from adefs_d2.modeling.products import freeze_linear_layers
 from adefs_d2.modeling.trunks.base import Trunk
 
 TRANSFORMER_FAMILIES = ("vision_transformer", "deit", "eva")
@@ -47,8 +46,6 @@ class TimmTrunk(Trunk):
             channels, stride = network.num_features, network.patch_embed.patch_size[0]
             # These follow the tokens, so they would get no gradient, which DDP refuses.
             network.attn_pool, network.fc_norm = None, nn.Identity()
-            if cfg.MODEL.BACKBONE.FROZEN:
-                freeze_linear_layers(network)
         elif takes_any_size and getattr(network, "output_fmt", "NCHW") == "NCHW":
             info = network.feature_info
             channels, stride = info.channels()[-1], info.reduction()[-1]
@@ -62,12 +59,16 @@ class TimmTrunk(Trunk):
             network = timm.layers.convert_sync_batchnorm(network)  # which runs on GPUs only
         self.network, self.is_transformer = network, is_transformer
         self.name, self.needs_probe = settings.NAME, not is_transformer
+        if cfg.MODEL.PRECISION == "auto" and is_transformer and cfg.INPUT.VIEW == "region":
+            self.trial_sizes = ((cfg.INPUT.REGION.SIZE,) * 2,) * 2
+        elif cfg.MODEL.PRECISION == "auto":
+            self.trial_sizes = (5 * stride, 7 * stride), (8 * stride, 6 * stride)
 
     @classmethod
     def frozen(cls, name: str, *, download: bool, window_side: int | None = None) -> Self:
         """On the CPU, outside any config: for windows of one size, or else for any image."""
         timm = {"NAME": name, "PRETRAINED": download, "STRIDE": 0}
-        model = {"TIMM": timm, "BACKBONE": {"FROZEN": True}, "WEIGHTS": "", "DEVICE": "cpu"}
+        model = {"TIMM": timm, "PRECISION": "auto", "WEIGHTS": "", "DEVICE": "cpu"}
         view = {"VIEW": "region" if window_side else "image", "REGION": {"SIZE": window_side}}
         return cls(CfgNode({"MODEL": model, "INPUT": view}))
 
@@ -79,11 +80,11 @@ class TimmTrunk(Trunk):
             return self.network(normalised)[-1]
         return self._grid(self.network.forward_features(normalised), normalised)
 
-    def maps_and_summaries(self, images: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    def describe(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if not self.is_transformer or self.network.cls_token is None:
-            return super().maps_and_summaries(images)
+            return super().describe(images)
         tokens = self.network.forward_features(self.normalise(images))
-        return {"map": self._grid(tokens, images)}, tokens[:, 0]
+        return self._grid(tokens, images), tokens[:, 0]
 
     def _grid(self, tokens: Tensor, images: Tensor) -> Tensor:
         rows, columns = (side // self.stride for side in images.shape[2:])
