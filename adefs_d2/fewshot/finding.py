@@ -37,7 +37,8 @@ def find_novel_objects(
             image = benchmark.images[position]
             size = image.height, image.width
             read = partial(read_benchmark_image, benchmark.image_path(image), size)
-            found = model.find({"read": read}, generator)["instances"]
+            record = {"read": read, "height": image.height, "width": image.width}
+            found = model.find(record, generator)["instances"]
             objects = _objects(benchmark, position)
             yield (
                 LabelledImage(image.file_name, *size, segments=objects),

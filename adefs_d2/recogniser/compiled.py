@@ -108,9 +108,9 @@ class CompiledRecogniser:
 
     def _classify(self, image: LabelledImage) -> list[tuple[np.ndarray, float]] | UserError:
         """Each segment's probabilities and familiarity."""
-        read, sides, rows = cache(image.read), np.float32([image.width, image.height]), []
+        read, sides, rows = cache(image.read), _floats([image.width, image.height]), []
         for segment in image.segments:
-            window, crop_box = self.framing(np.float32([segment.box]), sides)
+            window, crop_box = self.framing(_floats([segment.box]), sides)
             try:
                 pixels = self._window_pixels(read, window[0], (image.height, image.width))
             except UserError as fault:
@@ -126,4 +126,8 @@ class CompiledRecogniser:
         scale = self.manifest.window_side / min(x1 - x0, y1 - y0)
         picture = read(decoding_scale_for(scale) if self.manifest.reduced_decoding else 1.0)
         bounds, inside = patch_under(corners, size, picture.size)
-        return self.cropping(np.array(picture.crop(bounds)), np.float32([inside]))[0]
+        return self.cropping(np.array(picture.crop(bounds)), _floats([inside]))[0]
+
+
+def _floats(values: list) -> np.ndarray:
+    return np.array(values, np.float32)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from adefs_d2.common.runtime import write_entry
 from adefs_d2.data.views import boxes_in_windows, corners, crop_windows, grow_boxes
-from adefs_d2.modeling.frozen import compiled, graph_key, trace
+from adefs_d2.modeling.frozen import Function, compiled, graph_key, trace
 from adefs_d2.modeling.trunks import Trunk
 from adefs_d2.recogniser.compiled import SMALL_GRAPHS, Manifest, key_of
 from adefs_d2.recogniser.encoder import Encoder
@@ -54,7 +54,8 @@ def compile_recogniser(encoder: Encoder, checksum: str) -> None:
         features = map(torch.from_numpy, trunk_graph(crop(patch, windows)[0].numpy()))
         trials.append([given, (patch, windows), (*features, crop_boxes)])
     weights, by_graph = nn.ModuleList([heads, head]), zip(*trials, strict=True)
-    for name, function, own in zip(SMALL_GRAPHS, (frame, crop, classify), by_graph, strict=True):
+    functions: list[Function] = [frame, crop, classify]
+    for name, function, own in zip(SMALL_GRAPHS, functions, by_graph, strict=True):
         if not (graph := trace(weights, function, own, "f32")):
             return
         graph.store(key_of(checksum, name))

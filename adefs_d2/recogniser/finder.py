@@ -102,7 +102,7 @@ class Finder:
         classes = TaughtClasses(rows[is_used], examples.classes[is_used], self._generic)
         growth = self.encoder.box_growth
         kind = GuidedAndUnguidedProposals if has_untaught else GuidedProposals
-        return kind(self.encoders, self.preset, growth, classes, shipped_scorers())
+        return kind(self.encoders, self.preset, growth, classes, shipped_scorers(self.preset.trunk))
 
     @cached_property
     def _generic(self) -> Tensor:

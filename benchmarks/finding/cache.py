@@ -29,7 +29,7 @@ class CachedEncoders(Encoders):
     """The same networks, with their outputs rounded to fp16 and kept under `folder`."""
 
     def __init__(self, encoders: Encoders, folder: Path) -> None:
-        super().__init__(encoders.trunk, encoders.segmenter, encoders.segmenter_zoom)
+        super().__init__(encoders.trunk, encoders.segmenter)
         self.folder = folder
 
     def encoding(self, pixels: Tensor, side: float) -> Encoding:
@@ -37,7 +37,7 @@ class CachedEncoders(Encoders):
             maps = vars(Encoders.encoding(self, pixels, side)).values()
             return [item.half().contiguous().cpu() for item in maps]
 
-        maps = cached(self._path(f"sam{self.segmenter_zoom}", pixels, side), compute)
+        maps = cached(self._path("sam", pixels, side), compute)
         return Encoding(*(item.to(next(self.parameters()).device).float() for item in maps))
 
     def cells(self, pixels: Tensor, side: float) -> Tensor:

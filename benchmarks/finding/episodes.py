@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -12,15 +13,15 @@ from torchvision.ops import box_iou
 
 from adefs_d2.modeling.finding.classes import TaughtClasses, Whitening
 from adefs_d2.modeling.finding.cues import Cues, HeatMap, mask_cues
-from adefs_d2.modeling.finding.encoders import Encoders, Tile
+from adefs_d2.modeling.finding.encoders import Tile
 from adefs_d2.modeling.finding.exemplars import Exemplars, describe_examples
 from adefs_d2.modeling.finding.guided import GuidedProposals
-from adefs_d2.modeling.finding.presets import PRESETS, generic_cells
+from adefs_d2.modeling.finding.presets import PRESETS, build_encoders, generic_cells
 from adefs_d2.modeling.finding.regions import Regions
 from adefs_d2.modeling.finding.scorers import shipped_scorers
 from adefs_d2.recogniser.finder import corners_of, photo_of
 from adefs_d2.sources import LabelledImage
-from benchmarks.finding.cache import cached
+from benchmarks.finding.cache import CachedEncoders, cached
 from benchmarks.finding.tasks import Task, is_large
 
 FURTHER_PHOTOS = {"coco": 165, "aquarium": 5, "chess": 0, "bccd": 5}  # beside the examples' own
@@ -54,8 +55,9 @@ class Trial:
 class Development:
     """A task's photos that are not test photos. Of COCO, only the other 60 classes are labelled."""
 
-    def __init__(self, task: Task, encoders: Encoders, cache: Path) -> None:
-        self.name, self.encoders, self.cache = task.name, encoders, cache
+    def __init__(self, task: Task, preset: str, cache: Path) -> None:
+        self.name, self.preset, self.cache = task.name, PRESETS[preset], cache
+        self.encoders = CachedEncoders(build_encoders(self.preset, download=True), cache)
         self.unseen = task.labels if task.name == "coco" else set()
         by_file = {photo.source.resolve(): photo for photo in task.others}
         own = [by_file.pop(photo.source.resolve()) for photo in task.given]
@@ -75,15 +77,21 @@ class Development:
 
     def episodes(self) -> list[list[Trial]]:
         """For each of `EPISODES`, a trial for each photo in which the prompts gave a mask."""
-        generic, (places, bank) = generic_cells(PRESETS["default"]), self._bank()
+        generic, (places, bank) = generic_cells(self.preset), self._bank()
         draws = [self._draw(places, seed, *plan) for seed, plan in enumerate(EPISODES[self.name])]
         spaces = [Whitening.of(bank[_rows(draw, places, -1)[0]], generic) for draw in draws]
         episodes: list[list[Trial]] = [[] for _ in draws]
+
+        @lru_cache(4 * len(draws))  # most photos give no example, and so share their classes
+        def taught(rows: tuple, numbers: tuple, whitening: Whitening) -> TaughtClasses:
+            own = bank[torch.tensor(rows)]
+            return TaughtClasses(own, torch.tensor(numbers), generic, whitening)
+
         for number, photo in enumerate(self.photos):
             tile, regions = self.tile(photo), None
             for trials, draw, whitening in zip(episodes, draws, spaces, strict=True):
                 rows, numbers = _rows(draw, places, number)
-                classes = TaughtClasses(bank[rows], numbers, generic, whitening)
+                classes = taught(tuple(rows.tolist()), tuple(numbers.tolist()), whitening)
                 heat_map = HeatMap.of(tile, classes)
                 if not (regions := regions or self._masks(photo, tile, classes, heat_map)):
                     break
@@ -133,7 +141,8 @@ class Development:
             boxes = corners_of(photo.segments)
             return vars(describe_examples(self.encoders, photo_of(photo), boxes))
 
-        return Exemplars(**cached(self.cache / f"examples-{photo.source.stem}.pt", compute))
+        path = self.cache / f"examples{self.encoders.trunk.channels}-{photo.source.stem}.pt"
+        return Exemplars(**cached(path, compute))
 
     def _draw(
         self, places: list[tuple[int, int]], seed: int, shots: int, most: int
@@ -154,12 +163,13 @@ class Development:
     def _masks(
         self, photo: LabelledImage, tile: Tile, classes: TaughtClasses, heat_map: HeatMap
     ) -> Regions | None:
+        """Both presets get those of the first to ask."""
+
         def compute() -> dict[str, Tensor]:
-            finder = GuidedProposals(
-                self.encoders, PRESETS["default"], 1, classes, shipped_scorers()
-            )
-            regions = finder.search(tile, heat_map)
-            return vars(regions) if regions else {}
+            scorers = shipped_scorers(self.preset.trunk)
+            finder = GuidedProposals(self.encoders, self.preset, 1, classes, scorers)
+            candidates = finder.search(tile, heat_map)
+            return vars(candidates[0]) if candidates else {}
 
         stored = cached(self.cache / f"masks-{photo.source.stem}.pt", compute)
         return Regions(**stored) if stored else None

@@ -12,24 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import torch
 from detectron2.structures import Instances
-from scipy.optimize import minimize
-from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional as F
 
-from adefs_d2.common.files import write_json
+from adefs_d2.common.files import write_bytes
 from adefs_d2.modeling.finding.cues import SHORTLIST, Cues, naming_check_cues, object_check_cues
 from adefs_d2.modeling.finding.guided import WORTH_A_CHECK, keep_distinct
-from adefs_d2.modeling.finding.presets import PRESETS, build_encoders
-from adefs_d2.modeling.finding.scorers import WEIGHTS, Scorer, Scorers
+from adefs_d2.modeling.finding.presets import PRESETS
+from adefs_d2.modeling.finding.scorers import WEIGHTS, Scorers
 from adefs_d2.sources import LabelledImage
-from benchmarks.finding.cache import CachedEncoders
 from benchmarks.finding.episodes import Development, Trial
 from benchmarks.finding.generic import write_generic_cells
+from benchmarks.finding.regressions import Table, fit_logistic, fit_softmax, fit_with_hidden_layer
 from benchmarks.finding.tasks import DATASETS, Task
 from benchmarks.finding.windows import Windows
 
@@ -39,7 +35,7 @@ CHECKED = {"coco": (1, 3), "aquarium": (0, 2), "chess": (0, 2), "bccd": (0, 4)}
 MOST_CHECKS, MOST_RIVALS = 12, 40
 NAMING_CUES = (
     *("likeness", "fine_likeness", "typical", "nearest_example", "ridge", "below_hottest"),
-    *("size_gap", "aspect_gap", "fill_gap", "colour_gap"),
+    *("size_gap", "aspect_gap", "fill_gap", "colour_gap", "explained", "complete"),
 )
 Rows = tuple[Cues, Tensor]  # with their targets
 Episodes = dict[str, list[list[Trial]]]
@@ -62,18 +58,20 @@ def fit_first_scorers(episodes: Episodes) -> Scorers:
 
     def mask_rows(trial: Trial) -> Rows:
         cues = {name: values[trial.usable].flatten() for name, values in trial.cues.items()}
-        del cues["typical"]  # it differs between tasks, so it would be learnt from four of them
         return cues, _graded(_overlaps(trial))[trial.usable].flatten()
+
+    def naming_rows(trial: Trial) -> Rows:
+        return _named({name: trial.cues[name] for name in NAMING_CUES}, _overlaps(trial))
 
     def rival_rows(trial: Trial) -> Rows:
         kept, cues = keep_distinct(trial.regions, trial.shortlist, trial.cues, scorers)
         usable = trial.usable[kept[:MOST_RIVALS]].nonzero()[:, 0]
         return {name: v[usable] for name, v in cues.items()}, _object_targets(trial, kept)[usable]
 
-    mask = _logistic(trials, mask_rows, penalty=1e-3)
-    naming = _softmax(trials, lambda t: _named({n: t.cues[n] for n in NAMING_CUES}, _overlaps(t)))
+    mask = fit_with_hidden_layer(_table(trials, mask_rows), penalty=1e-3)
+    naming = fit_softmax(_table(trials, naming_rows))
     scorers = Scorers(mask, naming, mask, naming, mask)
-    scorers.among_rivals = _logistic(trials, rival_rows, penalty=1e-4)
+    scorers.among_rivals = fit_logistic(_table(trials, rival_rows), penalty=1e-4)
     return scorers
 
 
@@ -104,8 +102,8 @@ def fit_checks(checked: dict[str, list[Checked]], scorers: Scorers) -> None:
         logits = scorers.checked_naming(naming_check_cues(item.proposals, item.described))
         return object_check_cues(item.proposals, item.described, logits), item.targets
 
-    scorers.checked_naming = _softmax(checked, naming_rows)
-    scorers.checked = _logistic(checked, object_rows, penalty=1e-3)
+    scorers.checked_naming = fit_softmax(_table(checked, naming_rows))
+    scorers.checked = fit_logistic(_table(checked, object_rows), penalty=1e-3)
 
 
 def _overlaps(trial: Trial) -> Tensor:
@@ -133,8 +131,7 @@ def _named(cues: Cues, overlaps: Tensor) -> Rows:
     return {name: values[rows] for name, values in cues.items()}, overlaps.argmax(dim=1)[rows]
 
 
-def _table(items: dict[str, list], rows_of: Callable) -> tuple[list[str], *tuple[np.ndarray, ...]]:
-    """The cues' names, their values, the targets, and weights that add up to 1."""
+def _table(items: dict[str, list], rows_of: Callable) -> Table:
     values, targets, weights = [], [], []
     for task, own in items.items():
         rows = [(cues, wanted) for cues, wanted in map(rows_of, own) if len(wanted)]
@@ -145,36 +142,6 @@ def _table(items: dict[str, list], rows_of: Callable) -> tuple[list[str], *tuple
     return list(rows[0][0]), torch.cat(values).numpy(), torch.cat(targets).numpy(), shares.numpy()
 
 
-def _logistic(items: dict[str, list], rows_of: Callable, penalty: float) -> Scorer:
-    names, values, targets, weights = _table(items, rows_of)
-    means = weights @ values
-    spreads = np.sqrt(weights @ (values - means) ** 2)
-    # A graded target is a positive and a negative row, each with its share of the weight.
-    graded = np.flatnonzero(targets)
-    rows = np.concatenate([values, values[graded]])
-    shares = np.concatenate([weights * (1 - targets), (weights * targets)[graded]])
-    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky")
-    model.fit((rows - means) / spreads, np.arange(len(rows)) >= len(values), shares)
-    slopes = model.coef_[0] / spreads
-    return _scorer(names, slopes, model.intercept_[0] - slopes @ means)
-
-
-def _softmax(items: dict[str, list], rows_of: Callable, penalty: float = 2e-3) -> Scorer:
-    names, values, targets, weights = _table(items, rows_of)
-    spreads = values.std(axis=(0, 1))
-
-    def cost(slopes: np.ndarray) -> float:
-        right = log_softmax(values @ (slopes / spreads), axis=1)[np.arange(len(targets)), targets]
-        return penalty * slopes @ slopes - weights @ right
-
-    return _scorer(names, minimize(cost, np.zeros(len(names))).x / spreads, 0)
-
-
-def _scorer(names: list[str], slopes: np.ndarray, bias: float) -> Scorer:
-    weights = {name: round(float(slope), 3) for name, slope in zip(names, slopes, strict=True)}
-    return Scorer(weights, round(float(bias), 3))
-
-
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -182,21 +149,18 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True)
     args = parser.parse_args()
 
-    def development(task: str, preset: str) -> Development:
-        encoders = build_encoders(PRESETS[preset], download=True)
-        cached = CachedEncoders(encoders, args.cache, preset)
-        return Development(Task(args.data, task), cached, args.cache)
-
+    fitted, windows = {}, Windows(args.cache)
     for preset in PRESETS:
-        write_generic_cells(development("coco", preset), preset)
-    tasks = {name: development(name, "default") for name in DATASETS}
-    episodes = {name: task.episodes() for name, task in tasks.items()}
-    scorers, windows, checked = fit_first_scorers(episodes), Windows(args.cache), {}
-    for name, (episode, step) in CHECKED.items():
-        trials = episodes[name][episode][::step]
-        checked[name] = list(check(trials, tasks[name].photos, scorers, windows))
-    fit_checks(checked, scorers)
-    write_json(WEIGHTS, msgspec.to_builtins(scorers))
+        tasks = {name: Development(Task(args.data, name), preset, args.cache) for name in DATASETS}
+        write_generic_cells(tasks["coco"])
+        episodes = {name: task.episodes() for name, task in tasks.items()}
+        scorers, checked = fit_first_scorers(episodes), {}
+        for name, (episode, step) in CHECKED.items():
+            trials = episodes[name][episode][::step]
+            checked[name] = list(check(trials, tasks[name].photos, scorers, windows))
+        fit_checks(checked, scorers)
+        fitted[PRESETS[preset].trunk] = scorers
+    write_bytes(WEIGHTS, msgspec.json.encode(fitted) + b"\n")
 
 
 if __name__ == "__main__":

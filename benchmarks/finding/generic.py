@@ -6,18 +6,18 @@ from torch import Tensor
 
 from adefs_d2.common.files import write_bytes
 from adefs_d2.modeling.finding.exemplars import cluster_means
-from adefs_d2.modeling.finding.presets import GENERIC_CELLS, PRESETS
+from adefs_d2.modeling.finding.presets import GENERIC_CELLS
 from adefs_d2.modeling.finding.segmenter import cell_centres
 from benchmarks.finding.episodes import Development
 
-PHOTOS, CLUSTERS = {"default": 60, "accurate": 16}, 512
+PHOTOS, CLUSTERS = 60, 512
 
 
-def write_generic_cells(coco: Development, preset: str) -> None:
+def write_generic_cells(coco: Development) -> None:
     """From COCO's development photos, without any cell inside a box of the 20 novel classes."""
-    cells = torch.cat([_cells(coco, number) for number in range(PHOTOS[preset])])
+    cells = torch.cat([_cells(coco, number) for number in range(PHOTOS)])
     stored = safetensors.torch.load_file(GENERIC_CELLS) if GENERIC_CELLS.exists() else {}
-    stored[PRESETS[preset].trunk] = cluster_means(cells, CLUSTERS).half()
+    stored[coco.preset.trunk] = cluster_means(cells, CLUSTERS).half()
     write_bytes(GENERIC_CELLS, safetensors.torch.save(stored))
 
 

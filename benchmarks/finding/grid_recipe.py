@@ -4,6 +4,9 @@
 NMS; and a decay for masks that a better one covers.
 """
 
+import sys
+from pathlib import Path
+
 import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
@@ -17,7 +20,7 @@ from adefs_d2.modeling.finding.segmenter import Masks, cell_centres
 from adefs_d2.modeling.postprocessing import as_segments
 from adefs_d2.recogniser import Recogniser
 from adefs_d2.recogniser.finder import photo_of
-from adefs_d2.sources import LabelledImage, Segment
+from adefs_d2.sources import LabelledImage, Segment, open_photos, write_labels
 
 GRID_SIDE, PROMPTS_AT_ONCE, LEAST_QUALITY, OVERLAP, KEPT = 32, 16, 0.4, 0.5, 100
 
@@ -33,7 +36,9 @@ class GridRecipe:
 
     @torch.no_grad()
     def __call__(self, photo: LabelledImage) -> list[Segment]:
-        tile = self.generator.encoders(photo_of(photo), (0, 0, photo.width, photo.height))
+        with self._precision():
+            tile = self.generator.encoders(pixels := photo_of(photo), pixels.whole)
+        tile.cells = tile.cells.float()
         points = cell_centres(GRID_SIDE, GRID_SIDE).split(PROMPTS_AT_ONCE)
         regions = Regions.cat([Regions.of(self._best_masks(tile, p), tile.grid) for p in points])
         regions = regions[(regions.quality > LEAST_QUALITY) & Boxes(regions.boxes).nonempty()]
@@ -50,14 +55,20 @@ class GridRecipe:
         found.pred_masks = outlines.masks
         return as_segments(found, self.labels)
 
+    def _precision(self) -> torch.autocast:
+        """The stock recipe uses bf16 on a CPU that has it. Elsewhere that would be far slower."""
+        has_bf16 = torch.cpu._is_avx512_bf16_supported()
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.stock and has_bf16)
+
     def _best_masks(self, tile: Tile, points: Tensor) -> Masks:
         segmenter = self.generator.encoders.segmenter
         if self.stock:
-            masks = self._stock_masks(tile, points)
+            with self._precision():
+                masks = self._stock_masks(tile, points)
         else:
             masks = segmenter.at_points(tile.encoding, points)
         best = masks.quality.view(-1, 3).argmax(dim=1) + 3 * torch.arange(len(points))
-        return Masks(masks.logits[best], masks.quality[best])
+        return Masks(masks.logits[best], masks.quality[best].float())
 
     def _stock_masks(self, tile: Tile, points: Tensor) -> Masks:
         sam = self.generator.encoders.segmenter.sam
@@ -69,3 +80,10 @@ class GridRecipe:
         prompts = sam.prompt_encoder(pixels, torch.ones(pixels.shape[:3]).long(), None, None)[0]
         logits, quality, *_ = sam.mask_decoder(coarse, positions, prompts, 0, True, [fine, middle])
         return Masks(logits[0].flatten(0, 1), quality.flatten())
+
+
+if __name__ == "__main__":  # RECOGNISER PHOTOS OUTPUT.json, as a whole command to time
+    taught = Recogniser.load(sys.argv[1])
+    recipe, photos = GridRecipe(taught, stock=True), open_photos(sys.argv[2], "find").read_all()
+    results = (photo.with_segments(recipe(photo)) for photo in photos)
+    write_labels(Path(sys.argv[3]), "coco", results, taught.labels)

@@ -16,6 +16,10 @@ STEPS = {
     "extraction": "extraction.run",
     "classifiers": "classifiers.run_classifiers",
     "episodes": "classifiers.run_episodes",
+    "predict": "recognising.run_predict",
+    "find": "recognising.run_find",
+    "memory": "recognising.run_memory",
+    "pretrained": "pretrained.run",
     "commands": "commands.run",
     "scale": "scale.run",
 }

@@ -3,33 +3,27 @@
 import contextlib
 import io
 import itertools
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from adefs_d2.cli import main
 from adefs_d2.scenes import generate_scenes
-from benchmarks.speed.harness import Work, compare, samples
+from benchmarks.speed.harness import Work, command, compare, samples
 
 MANY = 1000
 
 
 def _call(arguments: list[object], in_process: bool) -> Work:
     """In process, the modules are imported beforehand, as in a program that has started."""
-    if in_process:
-        for module in ("timm", "adefs_d2.recogniser.commands", "adefs_d2.visualize.report"):
-            __import__(module)
+    if not in_process:
+        return command("-m", "adefs_d2", *arguments)
+    for module in ("timm", "adefs_d2.recogniser.commands", "adefs_d2.visualize.report"):
+        __import__(module)
 
     def work() -> None:
         with tempfile.TemporaryDirectory() as output, contextlib.redirect_stdout(io.StringIO()):
-            words = [str(word).replace("OUT", output) for word in arguments]
-            if in_process:
-                main(words)
-            else:
-                command = [sys.executable, "-m", "adefs_d2", *words]
-                subprocess.run(command, check=True, capture_output=True)
+            main([str(word).replace("OUT", output) for word in arguments])
 
     return work
 

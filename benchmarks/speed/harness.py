@@ -5,6 +5,9 @@ import os
 import re
 import resource
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -75,6 +78,22 @@ def compare(
     for name, timing in timings.items():
         print(f"  {name:<46}{timing.seconds:>9.3f} s {timing.peak_gb:>6.2f} GB", flush=True)
     return timings
+
+
+def command(*words: object, **environment: str) -> Work:
+    """Runs Python with these arguments. OUT in one of them is a folder that starts empty."""
+
+    def work() -> None:
+        with tempfile.TemporaryDirectory() as output:
+            arguments = [str(word).replace("OUT", output) for word in words]
+            subprocess.run(
+                [sys.executable, *arguments],
+                env=os.environ | environment,
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
+
+    return work
 
 
 def report_ratio(what: str, slower: Timing, faster: Timing) -> None:

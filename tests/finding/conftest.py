@@ -66,7 +66,7 @@ class FloodFill(nn.Module):
 @pytest.fixture(scope="module")
 def stand_ins():
     def build(preset, *, download, with_trunk=True):
-        return Encoders(ColourTrunk() if with_trunk else None, FloodFill(), 1).requires_grad_(False)
+        return Encoders(ColourTrunk() if with_trunk else None, FloodFill()).requires_grad_(False)
 
     with pytest.MonkeyPatch.context() as patch:
         for module in ("recogniser.finder", "modeling.finding.proposals"):

@@ -53,6 +53,13 @@ def test_tiles_cover_the_photo(size):
     assert covered.all()
 
 
+def test_the_same_scene_in_more_detail_needs_no_tiles(recogniser, paint_discs, monkeypatch):
+    monkeypatch.setattr(guided, "tiles", lambda *_: pytest.fail("It was searched in tiles."))
+    photo = paint_discs([("red", 60, 50), ("blue", 150, 120)]).resize((3200, 2400))
+    [found] = recogniser.find(photo)
+    assert found.counts == {"red": 1, "blue": 1}
+
+
 @pytest.mark.parametrize("limit", [(guided, "MAX_FINDS"), (search, "MAX_ROUNDS")])
 def test_a_limit_is_reported(recogniser, paint_discs, limit, monkeypatch, caplog):
     monkeypatch.setattr(*limit, 1)

@@ -1,1 +1,1 @@
-"""Finds objects from a few examples, with no training run. docs/finding.md has the method."""
+"""Finds objects from a few examples, with no training run. docs/finding-method.md says how."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adefs_d2.modeling.finding.exemplars import Exemplars
+from adefs_d2.modeling.finding.exemplars import Exemplars, cluster_means
 from adefs_d2.modeling.finding.regions import sides_of
 from adefs_d2.modeling.finding.tiling import zoom_for
 
@@ -19,6 +19,7 @@ MAX_SURROUNDINGS = 4096
 # Added to each variance, in mean variances. Strong whitening tells similar classes apart, and
 # weak whitening holds a varied class together.
 FINE, COARSE = 1.0, 10.0
+CLASS_PARTS = 40  # as many as five examples have
 RIDGE_PENALTY = 0.3
 USUAL_LIKENESS = 0.4  # of a member to its class, until there are examples to leave out
 SAFE_SHARE = 0.7  # of a member's likeness; anything more alike may be an unboxed object
@@ -120,6 +121,8 @@ class TaughtClasses:
         fine, self.examples = self.whitening(exemplars.vectors)
         self.fine_prototypes = F.normalize(members @ fine, dim=1)
         self.prototypes = F.normalize(members @ self.examples, dim=1)
+        parts = (exemplars.parts[own.bool()].flatten(0, 1).float() for own in members)
+        self.parts = self.whitening(torch.stack([cluster_means(p, CLASS_PARTS) for p in parts]))[1]
         penalty = RIDGE_PENALTY * torch.eye(fine.shape[1])
         self.ridge = torch.linalg.solve(fine.T @ fine + penalty, (members @ fine).T)
         self.typical = self._typical_likeness(members)
@@ -158,11 +161,11 @@ class TaughtClasses:
             * (height * width) ** 0.5
         )
 
-    def zooms(self, height: int, width: int) -> list[int]:
-        """The zooms at which to search a photo: the whole of it, and what small classes need."""
-        shares = self.expected_sizes(height, width).amin(dim=0)[self.has_size].exp()
-        sides = shares * (height * width) ** 0.5
-        return sorted({1, *(zoom_for(side, height, width) for side in sides.tolist())})
+    def zooms(self, height: int, width: int, *, is_same_scene: bool) -> list[int]:
+        """The zooms past 1 that small classes need. In the same scene, only their shares count."""
+        sizes = self.expected_sizes(height, width)[: 1 if is_same_scene else 2]
+        sides = sizes.amin(dim=0)[self.has_size].exp() * (height * width) ** 0.5
+        return sorted({zoom_for(side, height, width) for side in sides.tolist()} - {1})
 
     def _typical_likeness(self, members: Tensor) -> Tensor:
         """For each class, the mean cosine of an example with the mean of its classmates."""

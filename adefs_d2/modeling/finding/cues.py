@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 
 from adefs_d2.modeling.finding.classes import TaughtClasses
 from adefs_d2.modeling.finding.encoders import Tile
-from adefs_d2.modeling.finding.regions import Regions, mean_under, ring_around, shapes_of
+from adefs_d2.modeling.finding.regions import Regions, core_of, mean_under, ring_around, shapes_of
 
 Cues = dict[str, Tensor]
 SHORTLIST = 3  # classes considered for a mask, so that time hardly grows with their number
@@ -57,10 +57,11 @@ def mask_cues(
         "typical": classes.typical[shortlist],
         "quality": regions.quality[:, None],
         "stability": regions.stability[:, None],
-        "coherence": (cover @ heat_map.cells).norm(dim=1, keepdim=True) / cells,
         "cells": cells.log(),
         "edges": touched_edges(regions.boxes).sum(dim=1, keepdim=True).float(),
     }
+    cues |= _apartness_cues(cover, ring.flatten(1), heat_map.cells)
+    cues |= _part_cues(core_of(regions.cover).flatten(1), shortlist, classes, heat_map.cells)
     return shortlist, {name: values.expand_as(shortlist) for name, values in cues.items()}
 
 
@@ -133,6 +134,35 @@ def _look_cues(regions: Regions, ring: Tensor, tile: Tile, classes: TaughtClasse
         "fine_lead": fine_likeness - _best_rival(fine_likeness).clamp(min=0),
         "ridge_lead": ridge - _best_rival(ridge).clamp(min=0),
         "ring_likeness": classes.whitening(mean_under(ring, tile.cells))[1] @ classes.prototypes.T,
+    }
+
+
+def _apartness_cues(cover: Tensor, ring: Tensor, cells: Tensor) -> Cues:
+    """(N, 1): whether a mask's look ends at its edge, whatever the class."""
+    means = F.normalize(cover, p=1, dim=1) @ cells
+    coherence, alike = means.norm(dim=1, keepdim=True), F.normalize(means) @ cells.T
+    hot = (alike - coherence / 2).clamp(min=0)
+    inside, around, anywhere = ((hot * own).sum(dim=1, keepdim=True) for own in (cover, ring, 1))
+    return {
+        "coherence": coherence,
+        "like_ring": (alike * F.normalize(ring, p=1, dim=1)).sum(dim=1, keepdim=True),
+        "like_tile": alike.mean(dim=1, keepdim=True),
+        "share_of_nearby": inside / (inside + around + 1e-6),
+        "share_of_tile": inside / (anywhere + 1e-6),
+    }
+
+
+def _part_cues(cores: Tensor, shortlist: Tensor, classes: TaughtClasses, cells: Tensor) -> Cues:
+    """Whether each of a mask's cells is a part of the class, and each of its parts is there."""
+    explained, complete = torch.zeros(2, *shortlist.shape)
+    for row, (core, own) in enumerate(zip(cores, shortlist, strict=True)):
+        alike = classes.parts[own] @ cells[core].T  # (K, parts, cells)
+        explained[row], complete[row] = (alike.amax(dim=axis).mean(dim=1) for axis in (1, 2))
+    return {
+        "explained": explained,
+        "explained_lead": explained - _best_rival(explained).clamp(min=0),
+        "complete": complete,
+        "complete_lead": complete - _best_rival(complete).clamp(min=0),
     }
 
 

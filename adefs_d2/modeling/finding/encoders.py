@@ -14,6 +14,7 @@ from adefs_d2.modeling.finding.segmenter import SIZE_MULTIPLE, Encoding, Segment
 from adefs_d2.modeling.finding.tiling import VIEW_SIDE
 from adefs_d2.modeling.trunks import Trunk
 
+COMPILED = ("trunk.network.", "segmenter.sam.vision_encoder.")  # prefixes of weights
 # From RGB in 0 to 255 to brightness, red against green, and green against blue.
 OPPONENT_COLOURS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [2, -2, 0], [0, 2, -2]]) / 255
 
@@ -52,25 +53,24 @@ class Encoders(nn.Module):
 
     Args:
         trunk: takes any size. None if only outlines are needed.
-        segmenter_zoom: the side of the segmenter's input over that of the trunk's.
     """
 
-    def __init__(self, trunk: Trunk | None, segmenter: Segmenter, segmenter_zoom: float) -> None:
+    def __init__(self, trunk: Trunk | None, segmenter: Segmenter) -> None:
         super().__init__()
-        self.trunk, self.segmenter, self.segmenter_zoom = trunk, segmenter, segmenter_zoom
+        self.trunk, self.segmenter = trunk, segmenter
 
     def placed_on(self, device: torch.device) -> Self:
         """Ready for use. What will be compiled stays in a file's half precision, to save memory."""
         if device.type != "cpu":
             return self.to(device, torch.float32)
-        for name, part in self.named_modules():
-            if not name.startswith(("trunk", "segmenter.sam.vision_encoder")):
-                part._apply(Tensor.float, recurse=False)
+        for name, weight in self.state_dict(keep_vars=True).items():
+            if not name.startswith(COMPILED):
+                weight.data = weight.data.float()
         return self
 
     def forward(self, photo: Photo, window: Window, side: float = VIEW_SIDE) -> Tile:
         """Encode a window of the photo, resampled to about `side` squared pixels."""
-        pixels = photo.part(window, side * self.segmenter_zoom)
+        pixels = photo.part(window, side)
         encoding = self.encoding(pixels, side)
         cells = self.cells(pixels, side) if self.trunk else encoding.coarse[:, :, :0].cpu()
         grid = cells.shape[0], cells.shape[1]
@@ -79,8 +79,8 @@ class Encoders(nn.Module):
         return Tile(window, photo.size, cells, colours, encoding)
 
     def encoding(self, pixels: Tensor, side: float) -> Encoding:
-        enlarged = _fitted(pixels, side * self.segmenter_zoom, SIZE_MULTIPLE)
-        return self.segmenter.encode(enlarged.to(next(self.parameters()).device).float())
+        image = _fitted(pixels, side, SIZE_MULTIPLE)
+        return self.segmenter.encode(image.to(next(self.parameters()).device).float())
 
     def cells(self, pixels: Tensor, side: float) -> Tensor:
         assert self.trunk is not None

@@ -14,11 +14,19 @@ from torchvision.ops import box_iou
 from adefs_d2.common.images import Window
 from adefs_d2.modeling.finding.encoders import Encoders, Tile
 from adefs_d2.modeling.finding.photo import Photo
-from adefs_d2.modeling.finding.regions import Regions, Rows, mean_under, shapes_of, sides_of
+from adefs_d2.modeling.finding.regions import (
+    Regions,
+    Rows,
+    core_of,
+    mean_under,
+    shapes_of,
+    sides_of,
+)
 from adefs_d2.modeling.finding.segmenter import Masks, cell_centres
 from adefs_d2.modeling.finding.tiling import tiles, zoom_for
 
 SURROUNDINGS = 32  # clusters that stand for the cells of an example's photo
+PARTS = 8  # clusters that stand for the cells of an example itself
 CLOSE_UP_SIDE = 224  # pixels: a close-up is shrunk to the size of a large object in a scene
 LEAST_FIT = 0.03  # how much more of a close-up's middle than of its rim the object's mask covers
 LEAST_AGREEMENT = 0.3  # IoU of the mask's box with the user's, below which the mask is wrong
@@ -32,6 +40,7 @@ class Exemplars(Rows):
     """One row an example."""
 
     vectors: Tensor  # (N, D): the trunk's mean under the mask
+    parts: Tensor  # (N, PARTS, D) fp16
     colours: Tensor  # (N, 3)
     shapes: Tensor  # (N, 3), as `shapes_of` gives them
     margins: Tensor  # (N, 4): how far the user's box passes the mask's, in shares of its sides
@@ -44,6 +53,7 @@ class Exemplars(Rows):
         """With the shapes that stored rows must have."""
         return cls(
             vectors=torch.zeros(count, channels),
+            parts=torch.zeros(count, PARTS, channels, dtype=torch.half),
             colours=torch.zeros(count, 3),
             shapes=torch.zeros(count, 3),
             margins=torch.zeros(count, 4),
@@ -132,6 +142,7 @@ def _describe(
     surroundings = cluster_means(tile.cells.flatten(0, 1), SURROUNDINGS).half()
     return Exemplars(
         mean_under(cover, tile.cells),
+        torch.stack([cluster_means(tile.cells[own], PARTS) for own in core_of(cover)]).half(),
         mean_under(cover, tile.colours),
         shapes_of(regions, tile),
         outwards / sides_of(regions.boxes).repeat(1, 2) * ~failed[:, None],

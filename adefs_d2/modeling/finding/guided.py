@@ -1,10 +1,13 @@
 """The proposal generator of a recogniser: its examples say where to prompt, and what to keep."""
 
+import math
+
 import torch
 from detectron2.structures import Boxes, Instances, pairwise_ioa
 from torch import Tensor
 from torchvision.ops import nms
 
+from adefs_d2.common.images import Window
 from adefs_d2.modeling.finding.classes import TaughtClasses
 from adefs_d2.modeling.finding.cues import (
     SHORTLIST,
@@ -53,26 +56,23 @@ class GuidedProposals(SegmentProposals):
         self.classes, self.scorers = classes, scorers
 
     def propose(self, photo: Photo) -> Instances:
-        size, self.cut_short = photo.size, False
-        proposals = self.no_proposals(size)
-        windows = [window for zoom in self.classes.zooms(*size) for window in tiles(*size, zoom)]
-        for window in windows:
-            if is_featureless(photo, window):
-                continue
-            tile = self.encoders(photo, window)
-            heat_map = HeatMap.of(tile, self.classes)
-            if (regions := self.search(tile, heat_map)) is not None:
-                own = _whole_objects(self.select(regions, tile, heat_map), tile)
-                proposals = self._best(Instances.cat([proposals, own]), len(windows) > 1)
+        self.cut_short = False
+        proposals = self._in_window(photo, photo.whole)
+        for zoom in self.classes.zooms(*photo.size, is_same_scene=self._is_same_scene(proposals)):
+            for window in tiles(*photo.size, zoom):
+                both = Instances.cat([proposals, self._in_window(photo, window)])
+                proposals = self._best(both, OVERLAP_ACROSS_TILES)
         return proposals
 
-    def search(self, tile: Tile, heat_map: HeatMap) -> Regions | None:
-        """All the masks that the prompts give."""
+    def search(self, tile: Tile, heat_map: HeatMap) -> tuple[Regions, Tensor, Cues] | None:
+        """All the masks that the prompts give, with their `mask_cues`."""
+        shortlists, measured = [], []
 
         def judge(regions: Regions) -> Tensor:
-            return self.scorers.mask(mask_cues(regions, tile, self.classes, heat_map)[1]).amax(
-                dim=1
-            )
+            shortlist, cues = mask_cues(regions, tile, self.classes, heat_map)
+            shortlists.append(shortlist)
+            measured.append(cues)
+            return self.scorers.mask(cues).amax(dim=1)
 
         search = Search(self.encoders.segmenter, tile, judge)
         interest = self.classes.relative_heat(heat_map.heat).view(tile.grid)
@@ -81,16 +81,16 @@ class GuidedProposals(SegmentProposals):
         if not search.parts:
             return None
         regions, logits = Regions.cat(search.parts), torch.cat(search.logits)
-        seeds = regions[nms(regions.boxes, logits, OVERLAP_IN_TILE)[:SEEDS]]
-        likeliest = mask_cues(seeds, tile, self.classes, heat_map)[0][:, 0]
-        search.prompt_boxes(seeds.cover, heat_map.heat.T[likeliest].view_as(seeds.cover))
+        seeds = nms(regions.boxes, logits, OVERLAP_IN_TILE)[:SEEDS]
+        covers, likeliest = regions.cover[seeds], torch.cat(shortlists)[seeds, 0]
+        search.prompt_boxes(covers, heat_map.heat.T[likeliest].view_as(covers))
         for heat, sides in self._clumps(tile, heat_map):
             search.prompt_sized_boxes(heat, sides)
-        return Regions.cat(search.parts)
+        cues = {name: torch.cat([part[name] for part in measured]) for name in measured[0]}
+        return Regions.cat(search.parts), torch.cat(shortlists), cues
 
-    def select(self, regions: Regions, tile: Tile, heat_map: HeatMap) -> Instances:
+    def select(self, regions: Regions, shortlist: Tensor, cues: Cues, tile: Tile) -> Instances:
         """One proposal for each object among the masks."""
-        shortlist, cues = mask_cues(regions, tile, self.classes, heat_map)
         kept, among_rivals = keep_distinct(regions, shortlist, cues, self.scorers)
         overlap = among_rivals["within_classmate"].maximum(among_rivals["around_classmate"])
         logits = self.scorers.among_rivals(among_rivals) - NESTED_PENALTY * (overlap > NESTED)
@@ -144,6 +144,26 @@ class GuidedProposals(SegmentProposals):
         found = best_first(found)[:MAX_FINDS]
         return found[~_is_group(found)]
 
+    def _in_window(self, photo: Photo, window: Window) -> Instances:
+        if not is_featureless(photo, window):
+            tile = self.encoders(photo, window)
+            if candidates := self.search(tile, HeatMap.of(tile, self.classes)):
+                return self._best(_whole_objects(self.select(*candidates, tile), tile), overlap=1)
+        return self.no_proposals(photo.size)
+
+    def _is_same_scene(self, proposals: Instances) -> bool:
+        """Whether the best of a whole photo is sure, and takes about its examples' share of it.
+
+        If so, a photo larger than theirs shows more detail, and not more of the scene.
+        """
+        if not len(proposals) or proposals.objectness_logits[0].sigmoid() < MIN_BEST_SCORE:
+            return False
+        size = (proposals.object_boxes[0].area() / math.prod(proposals.image_size)).log() / 2
+        likeliest = proposals.shortlist[0, proposals.class_logits[0].argmax()]
+        expected = self.classes.expected_sizes(*proposals.image_size)[:, likeliest]
+        by_share, by_pixels = (size - expected).abs()
+        return bool(by_share < by_pixels)
+
     def _clumps(self, tile: Tile, heat_map: HeatMap) -> list[tuple[Tensor, Tensor]]:
         """The heat and the usual box of the classes of even size that fill most of the tile."""
         heat = heat_map.heat / self.classes.typical
@@ -155,9 +175,9 @@ class GuidedProposals(SegmentProposals):
         fullest = shares.argsort(descending=True)[:CLUMPED_CLASSES].tolist()
         return [(heat[:, n].reshape(tile.grid), sides[n]) for n in fullest if shares[n]]
 
-    def _best(self, proposals: Instances, is_tiled: bool) -> Instances:
+    def _best(self, proposals: Instances, overlap: float) -> Instances:
         logits = proposals.objectness_logits
-        kept = nms(proposals.object_boxes.tensor, logits, OVERLAP_ACROSS_TILES if is_tiled else 1)
+        kept = nms(proposals.object_boxes.tensor, logits, overlap)
         self.cut_short |= bool((logits[kept[MAX_FINDS:]].sigmoid() > MIN_SCORE).any())
         return proposals[kept[:MAX_FINDS]]
 

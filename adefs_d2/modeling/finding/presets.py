@@ -21,15 +21,14 @@ GENERIC_CELLS = Path(__file__).with_name("generic_cells.safetensors")
 @dataclass(frozen=True)
 class Preset:
     trunk: str  # timm's name
-    segmenter_zoom: float
     patience: int  # rounds of prompts that may bring nothing new
     checks: int  # objects of a photo that the ROI heads see in a window of their own
     grid_side: int  # points along each side, where no examples guide them
 
 
 PRESETS = {
-    "default": Preset("vit_small_patch14_reg4_dinov2.lvd142m", 1.0, 3, 8, 12),
-    "accurate": Preset("vit_base_patch14_reg4_dinov2.lvd142m", 1.6, 4, 12, 16),
+    "default": Preset("vit_small_patch14_reg4_dinov2.lvd142m", 3, 8, 12),
+    "accurate": Preset("vit_base_patch14_reg4_dinov2.lvd142m", 4, 8, 16),
 }
 
 
@@ -56,7 +55,7 @@ def build_encoders(preset: Preset, *, download: bool, with_trunk: bool = True) -
             f"Could not download the weights that find objects ({SEGMENTER} and {preset.trunk}). "
             "The first use needs access to huggingface.co."
         ) from error
-    return Encoders(trunk, Segmenter(sam), preset.segmenter_zoom).requires_grad_(False).eval()
+    return Encoders(trunk, Segmenter(sam)).requires_grad_(False).eval()
 
 
 def _sam(download: bool) -> Any:

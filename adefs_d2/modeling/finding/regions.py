@@ -14,6 +14,7 @@ from adefs_d2.modeling.finding.encoders import Tile
 from adefs_d2.modeling.finding.segmenter import Masks
 
 RING = 2  # cells around a mask that are its neighbourhood
+CORE = 0.6
 SPECK = 0.1  # an island below this share of the largest would only stretch the box
 
 
@@ -58,6 +59,11 @@ def ring_around(cover: Tensor) -> Tensor:
     """(N, rows, columns) weights of the cells just outside each mask."""
     grown = F.max_pool2d(cover, 2 * RING + 1, 1, RING)
     return (grown - cover).clamp(min=0) * (cover < 0.1)
+
+
+def core_of(cover: Tensor) -> Tensor:
+    """(N, rows, columns) booleans: the cells that each mask covers best, which are never none."""
+    return cover >= CORE * cover.amax(dim=(1, 2), keepdim=True)
 
 
 def mean_under(weights: Tensor, cells: Tensor) -> Tensor:
