@@ -10,7 +10,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).parents[1]
 
 
-def test_an_installed_wheel_builds_trains_and_finetunes(scenes, tmp_path):
+def test_an_installed_wheel_does_both_jobs(scenes, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("adefs_d2", "configs"):
         shutil.copytree(REPOSITORY / name, source / name, ignore=shutil.ignore_patterns("*.pyc"))
@@ -41,3 +41,9 @@ def test_an_installed_wheel_builds_trains_and_finetunes(scenes, tmp_path):
     assert {(row["split"], row["ways"]) for row in rows} == {("novel_val", 6), ("novel_test", 12)}
     # A commit would be recorded if the checkout's code had run instead.
     assert json.loads((tmp_path / "run" / "run.json").read_text())["commit"] is None
+
+    adefs("demo", "--find", "--output", "demo")
+    [folder] = (tmp_path / "demo").iterdir()
+    found = json.loads((folder / "found.json").read_text())
+    assert {item["category_id"] for item in found["annotations"]} == {1, 2, 3}
+    assert len(list((folder / "drawn").glob("*.jpg"))) == 3

@@ -1,24 +1,68 @@
-"""Build, train, fine-tune and predict in a few minutes, on generated scenes or on your data."""
+"""Build, train, fine-tune and predict, or teach and find, in a few minutes on generated scenes."""
 
 import argparse
 import shlex
+import shutil
 import statistics
 import tempfile
 from pathlib import Path
 
+FOUND_CLASSES = "striped box with wheels", "dotted ball with legs", "plain cone with a window"
+FINDING_SCENES, SHOTS, SEARCHED = 30, 5, 3
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, help="real data, in place of generated scenes")
+    job = parser.add_mutually_exclusive_group()
+    job.add_argument("--find", action="store_true", help="teach and find instead; downloads 250 MB")
+    job.add_argument("--data", type=Path, help="real data, in place of generated scenes")
     parser.add_argument("--base-min", default="25", metavar="N", help="for --data (default 25)")
     parser.add_argument("--novel-min", default="7", metavar="N", help="for --data (default 7)")
     parser.add_argument("--output", type=Path, default=Path("output"), help="gets a new subfolder")
 
 
 def run(args: argparse.Namespace) -> None:
-    from adefs_d2.scenes import generate_scenes
-
     args.output.mkdir(parents=True, exist_ok=True)
     folder = args.output / Path(tempfile.mkdtemp(prefix="demo-", dir=args.output)).name
+    if args.find:
+        _teach_and_find(folder)
+    else:
+        _train_and_predict(args, folder)
+
+
+def _teach_and_find(folder: Path) -> None:
+    _write_finding_task(folder)
+    recogniser, drawn = folder / "toys.safetensors", folder / "drawn"
+    _show_and_run("teach", folder / "scenes" / "labelled.json", "--output", recogniser)
+    outputs = "--output", folder / "found.json", "--pictures", drawn
+    _show_and_run("find", recogniser, folder / "photos", *outputs)
+
+
+def _write_finding_task(folder: Path) -> None:
+    """The scenes that show most of the classes' members, bare, and five boxes of each in others."""
+    from adefs_d2.scenes import generate_scenes
+    from adefs_d2.sources import detection, open_photos, write_labels
+
+    print(f"Generating scenes in {folder}.")
+    generate_scenes(folder / "scenes", images=FINDING_SCENES, size=(480, 640))
+    scenes = open_photos(folder / "scenes", "predict").read_all()
+    scenes.sort(key=lambda scene: -sum(item.name in FOUND_CLASSES for item in scene.segments))
+    (folder / "photos").mkdir()
+    for number, scene in enumerate(scenes[:SEARCHED], start=1):
+        shutil.copy(scene.source, folder / "photos" / f"{number}.jpg")
+    wanted, labelled = dict.fromkeys(FOUND_CLASSES, SHOTS), []
+    for scene in scenes[SEARCHED:]:
+        boxes = []
+        for item in scene.segments:
+            if wanted.get(item.name):
+                wanted[item.name] -= 1
+                boxes.append(detection(item.name, item.box))
+        labelled += [scene.with_segments(boxes)] if boxes else []
+    write_labels(folder / "scenes" / "labelled.json", "coco", labelled, FOUND_CLASSES)
+
+
+def _train_and_predict(args: argparse.Namespace, folder: Path) -> None:
+    from adefs_d2.scenes import generate_scenes
+
     if args.data:
         source, config = args.data, "configs/demo/real.yaml"
         minimums = args.base_min, args.novel_min

@@ -41,25 +41,34 @@ def run_frozen(
 ) -> Sequence[Tensor]:
     """`function(images)`, which uses no weights but the network's, for (N, 3, H, W) floats.
 
-    On a CPU the weights may be in half precision. They are widened only if torch must use them.
+    The weights may be in half precision. They are widened only if torch has to use them.
 
     Args:
         trial_sizes: one height and width to trace at, and one to check the result at. A side that
             is the same in both stays fixed.
     """
-    if images.is_cuda:
-        if torch.is_autocast_enabled("cuda") or not _may_accelerate(network):
-            return function(images)
-        precision = gpu_precision(images.device)
-        with torch.autocast("cuda", precision, precision != torch.float32):
-            return [output.float() for output in function(images)]
-    if images.requires_grad or not (graph := compiled(network, function, trial_sizes)):
-        if any(weight.dtype == torch.half for weight in network.parameters()):
-            network.float()
+    is_compilable = images.device.type == "cpu" and not images.requires_grad
+    if is_compilable and (graph := compiled(network, function, trial_sizes)):
+        # One at a time: that fits the CPU's cache, and no image's result depends on the others.
+        rows = [graph(image[None].float().numpy()) for image in images]
+        return [torch.cat(list(map(torch.from_numpy, own))) for own in zip(*rows, strict=True)]
+    if any(weight.dtype == torch.half for weight in network.parameters()):
+        network.float()
+    if not images.is_cuda or torch.is_autocast_enabled("cuda") or not _may_accelerate(network):
         return function(images)
-    # One at a time: that fits the CPU's cache, and no image's result depends on its neighbours.
-    rows = [graph(image[None].float().numpy()) for image in images]
-    return [torch.cat(list(map(torch.from_numpy, own))) for own in zip(*rows, strict=True)]
+    precision = gpu_precision(images.device)
+    with torch.autocast("cuda", precision, precision != torch.float32):
+        return [output.float() for output in function(images)]
+
+
+def widen_except(module: nn.Module, compiled_parts: Sequence[str]) -> None:
+    """From a file's half precision to single, but for weights whose names hold one of these.
+
+    Those go through `run_frozen`, and take no memory as long as they stay in their file.
+    """
+    for name, weight in module.state_dict(keep_vars=True).items():
+        if weight.dtype == torch.half and not any(part in name for part in compiled_parts):
+            weight.data = weight.data.float()
 
 
 def compiled(

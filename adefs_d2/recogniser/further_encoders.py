@@ -13,6 +13,7 @@ from adefs_d2.modeling.encoders import RegionEncoder, load_encoders
 from adefs_d2.modeling.encoders.base import TimmEncoder
 from adefs_d2.modeling.encoders.siglip import SiglipEncoder, is_siglip
 from adefs_d2.modeling.features import Features
+from adefs_d2.modeling.frozen import widen_except
 
 MAX_LAYERS = 100
 
@@ -63,13 +64,14 @@ class FurtherEncoders:
             with torch.random.fork_rng([]):
                 modules = nn.ModuleList(map(_without_weights, self.facts))
             modules.load_state_dict(self.weights, assign=True)
-            if not all(weight.isfinite().all() for weight in modules.parameters()):
+            if not all(weight.abs().max().isfinite() for weight in modules.parameters()):
                 raise ValueError("weights that are not finite")
         except Exception as error:  # each library refuses wrong sizes in its own way
             raise UserError(
                 f"The recogniser's further encoders are damaged ({error!s:.200}). Teach it again."
             ) from error
-        return modules.float().requires_grad_(False).eval()
+        widen_except(modules, [".trunk."])
+        return modules.requires_grad_(False).eval()
 
     def __call__(self, windows: Tensor, features: Features) -> Tensor:
         return encode(self.modules.to(windows.device), windows, features)

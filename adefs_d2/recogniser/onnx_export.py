@@ -87,7 +87,8 @@ def _width_and_height(height: int, width: int) -> Tensor:
 
 def write_onnx(path: Path, encoder: Encoder) -> None:
     """The classes' probabilities and the familiarity; a checkpoint's other heads are left out."""
-    graph, labels = copy.deepcopy(_Graph(encoder)).cpu().eval(), encoder.model.roi_heads.class_names
+    graph = copy.deepcopy(_Graph(encoder)).cpu().float().eval()
+    labels = encoder.model.roi_heads.class_names
     image = torch.zeros(301, 403, 3, dtype=torch.uint8)
     boxes = torch.tensor([[10.0, 20, 100, 120]] * 5)
     try:

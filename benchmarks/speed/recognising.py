@@ -66,7 +66,7 @@ def _taught(scratch: Path, classes: int) -> Path:
     names = [name for name, _ in counts.most_common(classes)]
     photos = [photo.with_segments(s for s in photo.segments if s.name in names) for photo in photos]
     write_labels(labels := scratch / f"{classes}.json", "coco", photos, names)
-    images = "--image-folder", samples() / "coco/images"
+    images = "--images", samples() / "coco/images"
     _adefs("teach", labels, *images, "--shots", 5, "--output", recogniser)()()
     return recogniser
 

@@ -11,6 +11,7 @@ import torch
 from adefs_d2.common import runtime
 from adefs_d2.common.errors import UserError
 from adefs_d2.modeling import frozen
+from adefs_d2.modeling.encoders import load_encoders
 from adefs_d2.modeling.trunks.timm_trunk import TimmTrunk
 
 
@@ -40,6 +41,11 @@ def test_one_graph_serves_every_size(name, cache, caplog):
         assert_runs_as_torch(trunk, size)
     assert len(list(cache.iterdir())) == 1
     assert not caplog.text
+
+
+def test_siglip_compiles(tiny_siglip, cache):
+    assert_runs_as_torch(load_encoders([tiny_siglip])[0].trunk, (32, 32))
+    assert len(list(cache.iterdir())) == 1
 
 
 def test_a_copy_is_not_traced_again_and_other_weights_are(cache, monkeypatch):

@@ -38,7 +38,8 @@ class SiglipTrunk(Trunk):
 
     def compute(self, normalised: Tensor) -> Tensor:
         tokens = self.layers(inputs_embeds=self.embeddings(normalised)).last_hidden_state
-        return self.norm(tokens).mT.unflatten(2, (normalised.shape[2] // self.stride, -1))
+        rows = normalised.shape[2] // self.stride
+        return self.norm(tokens).transpose(1, 2).unflatten(2, (rows, -1))
 
 
 class SiglipEncoder(RegionEncoder):

@@ -12,9 +12,9 @@ from adefs_d2.data.views import resize
 from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.segmenter import SIZE_MULTIPLE, Encoding, Segmenter
 from adefs_d2.modeling.finding.tiling import VIEW_SIDE
+from adefs_d2.modeling.frozen import widen_except
 from adefs_d2.modeling.trunks import Trunk
 
-COMPILED = ("trunk.network.", "segmenter.sam.vision_encoder.")  # prefixes of weights
 # From RGB in 0 to 255 to brightness, red against green, and green against blue.
 OPPONENT_COLOURS = torch.tensor([[1 / 3, 1 / 3, 1 / 3], [2, -2, 0], [0, 2, -2]]) / 255
 
@@ -60,13 +60,9 @@ class Encoders(nn.Module):
         self.trunk, self.segmenter = trunk, segmenter
 
     def placed_on(self, device: torch.device) -> Self:
-        """Ready for use. What will be compiled stays in a file's half precision, to save memory."""
-        if device.type != "cpu":
-            return self.to(device, torch.float32)
-        for name, weight in self.state_dict(keep_vars=True).items():
-            if not name.startswith(COMPILED):
-                weight.data = weight.data.float()
-        return self
+        """Ready for use, whatever precision its weights came in."""
+        widen_except(self, ["trunk.network.", "sam.vision_encoder."])
+        return self.to(device)
 
     def forward(self, photo: Photo, window: Window, side: float = VIEW_SIDE) -> Tile:
         """Encode a window of the photo, resampled to about `side` squared pixels."""

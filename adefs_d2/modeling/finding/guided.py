@@ -25,11 +25,11 @@ from adefs_d2.modeling.finding.presets import Preset
 from adefs_d2.modeling.finding.proposals import SegmentProposals, best_first, is_featureless
 from adefs_d2.modeling.finding.regions import Regions
 from adefs_d2.modeling.finding.scorers import Scorers
-from adefs_d2.modeling.finding.search import COLD, Search
+from adefs_d2.modeling.finding.search import COLD, SURE, Search
 from adefs_d2.modeling.finding.tiling import tiles
 
 MIN_SCORE = 0.2  # every cue is measured against the examples, so one threshold serves every task
-MIN_BEST_SCORE = 0.35  # a photo with no find this sure most often holds nothing
+MIN_BEST_SCORE = 0.5  # a photo with no find this sure most often holds nothing
 MAX_FINDS = 2000  # in a photo
 OVERLAP_IN_TILE, OVERLAP_ACROSS_TILES = 0.6, 0.5  # IoU of two boxes of one object
 WORTH_A_CHECK, WORTH_KEEPING = 0.06, 0.002  # scores
@@ -156,7 +156,7 @@ class GuidedProposals(SegmentProposals):
 
         If so, a photo larger than theirs shows more detail, and not more of the scene.
         """
-        if not len(proposals) or proposals.objectness_logits[0].sigmoid() < MIN_BEST_SCORE:
+        if not len(proposals) or proposals.objectness_logits[0].sigmoid() < SURE:
             return False
         size = (proposals.object_boxes[0].area() / math.prod(proposals.image_size)).log() / 2
         likeliest = proposals.shortlist[0, proposals.class_logits[0].argmax()]
