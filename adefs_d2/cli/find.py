@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_min_score_argument(parser: argparse.ArgumentParser) -> None:
-    help = "the least score of a find, from 0 to 1; lower it for more finds (default 0.2)"
+    help = "the least score of a find, from 0 to 1; lower it for more finds (default 0.15)"
     parser.add_argument("--min-score", type=share, metavar="SCORE", help=help)
 
 

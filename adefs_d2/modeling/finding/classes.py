@@ -126,8 +126,12 @@ class TaughtClasses:
         penalty = RIDGE_PENALTY * torch.eye(fine.shape[1])
         self.ridge = torch.linalg.solve(fine.T @ fine + penalty, (members @ fine).T)
         self.typical = self._typical_likeness(members)
-        others = self.whitening(torch.cat([surroundings_of(exemplars), generic]))[1]
+        around = self.whitening(surroundings_of(exemplars))[1]
+        others = torch.cat([around, self.whitening(generic)[1]])
         self.background = others[self.relative_heat(others @ self.prototypes.T) < SAFE_SHARE]
+        heat, owners = (around @ self.prototypes.T / self.typical).max(dim=1)
+        # A class that is all over the examples' photos, boxed or not, will be common in others.
+        self.prevalence = owners[heat >= SAFE_SHARE].bincount(minlength=len(self)) / len(around)
 
         in_scenes = members * exemplars.in_scene
         self.has_size = in_scenes.any(dim=1)

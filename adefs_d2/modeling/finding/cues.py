@@ -17,6 +17,7 @@ Cues = dict[str, Tensor]
 SHORTLIST = 3  # classes considered for a mask, so that time hardly grows with their number
 EDGE = 0.01  # of a tile's side: a box this near to the edge touches it
 SAME_MASK = 0.8  # IoU
+LEAST_PREVALENCE = 0.002
 TYPICAL_SIZE_GAP = 0.7  # in standard deviations: stands in where close-ups tell no size
 
 
@@ -55,6 +56,7 @@ def mask_cues(
         "heat_share": inside / (inside + around + 1e-6),  # a part leaves its object's heat outside
         "cold_share": ((hot == 0) * cover[:, None]).sum(dim=2) / cells,
         "typical": classes.typical[shortlist],
+        "prevalence": (classes.prevalence[shortlist] + LEAST_PREVALENCE).log(),
         "quality": regions.quality[:, None],
         "stability": regions.stability[:, None],
         "cells": cells.log(),

@@ -28,8 +28,8 @@ from adefs_d2.modeling.finding.scorers import Scorers
 from adefs_d2.modeling.finding.search import COLD, SURE, Search
 from adefs_d2.modeling.finding.tiling import tiles
 
-MIN_SCORE = 0.2  # every cue is measured against the examples, so one threshold serves every task
-MIN_BEST_SCORE = 0.5  # a photo with no find this sure most often holds nothing
+MIN_SCORE = 0.15  # every cue is measured against the examples, so one threshold serves every task
+MIN_BEST_SCORE = 0.45  # a photo with no find this sure most often holds nothing
 MAX_FINDS = 2000  # in a photo
 OVERLAP_IN_TILE, OVERLAP_ACROSS_TILES = 0.6, 0.5  # IoU of two boxes of one object
 WORTH_A_CHECK, WORTH_KEEPING = 0.06, 0.002  # scores
