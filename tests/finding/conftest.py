@@ -18,6 +18,7 @@ from adefs_d2.modeling.finding.segmenter import Encoding, Masks
 
 COLOURS = {"red": (220, 40, 40), "green": (40, 200, 60), "blue": (40, 60, 220)}
 COLOURS |= {"yellow": (240, 230, 40)}
+PALETTE = torch.tensor([*COLOURS.values(), (125, 125, 125)]).float()
 RADIUS, MARGIN = 20, 4  # the user draws boxes this many pixels too large
 
 
@@ -57,9 +58,12 @@ class FloodFill(nn.Module):
     def _filled(self, colours, points):
         logits = []
         for column, row in (points * torch.tensor(colours.shape[1::-1])).long().tolist():
-            alike = self.tolerance - (colours - colours[row, column]).norm(dim=2)
+            # A prompt on an edge means one side of it, not the thin line of mixed colour.
+            colour = PALETTE[(PALETTE - colours[row, column]).norm(dim=1).argmin()]
+            alike = self.tolerance - (colours - colour).norm(dim=2)
             patches = torch.from_numpy(ndimage.label(alike.numpy() > 0)[0])
-            logits.append(alike.where((patches == patches[row, column]) | (alike < 0), -70) / 8)
+            own = patches[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2].max()
+            logits.append(alike.where((patches == own) | (alike < 0), -70) / 8)
         return Masks(torch.stack(logits), torch.full((len(points),), 0.95))
 
 
