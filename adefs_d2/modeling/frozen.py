@@ -94,6 +94,14 @@ def compiled(
         return _graphs[network][1]
 
 
+def release_memory(*modules: nn.Module) -> None:
+    """Drops the graphs of their networks, which the next call takes from the cache again."""
+    for module in modules:
+        for part in module.modules():
+            if _graphs.get(part, (None, None))[1]:
+                _graphs.pop(part)
+
+
 def graph_key(network: nn.Module, trial_sizes: Sequence[tuple[int, int]]) -> str:
     """Names the network's graph in the cache."""
     digest = hashlib.sha256()

@@ -1,5 +1,6 @@
 """The model: a backbone, heads on its regions, and supervision on its map."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -18,6 +19,7 @@ from detectron2.modeling import (
     build_proposal_generator,
 )
 from detectron2.structures import Boxes, ImageList, Instances
+from PIL import Image
 from torch import Tensor, nn
 
 from adefs_d2.common.errors import UserError
@@ -33,7 +35,7 @@ from adefs_d2.modeling.cached_maps import cache_of, cache_place_of, cached_maps
 from adefs_d2.modeling.features import FeatureMaps
 from adefs_d2.modeling.finding.photo import Photo
 from adefs_d2.modeling.finding.proposals import SegmentProposals
-from adefs_d2.modeling.frozen import gpu_precision
+from adefs_d2.modeling.frozen import gpu_precision, release_memory
 from adefs_d2.modeling.losses import mean_losses
 from adefs_d2.modeling.postprocessing import CellMap, Output, at_full_size, join_views, rescaled
 from adefs_d2.modeling.roi_heads import GivenRegionHeads
@@ -44,6 +46,7 @@ from adefs_d2.modeling.trunks.stock import Normaliser, probe_backbone
 from adefs_d2.modeling.vocabulary import LABELS_KEY, as_stored
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CROWDING_PIXELS = 60e6  # decoded beside the compiled networks, more could take `find` past 2 GB
 WINDOWS_AT_ONCE = {"cpu": 8, "cuda": 64}
 
 
@@ -233,7 +236,14 @@ class RegionClassifier(nn.Module):
         if "image" in record:
             photo, source = Photo.of(record["image"]), {"image": record["image"]}
         else:
-            photo = Photo((record["height"], record["width"]), record["read"])
+            size = record["height"], record["width"]
+
+            def read(scale: float) -> Image.Image:
+                if math.prod(size) > CROWDING_PIXELS:
+                    release_memory(self, generator.encoders)
+                return record["read"](scale)
+
+            photo = Photo(size, read)
             source = {"read": photo.read}
         with torch.no_grad():
             proposals = generator.propose(photo)

@@ -71,15 +71,22 @@ def _taught(scratch: Path, classes: int) -> Path:
     return recogniser
 
 
+def _taught_large(scratch: Path) -> Path:
+    """The `coco` task's examples of two large classes, and of one small enough for tiles."""
+    if not (recogniser := scratch / "large.safetensors").exists():
+        names = ["airplane", "cat", "chair"]
+        given = Task(samples(), "coco").given
+        photos = [p.with_segments(s for s in p.segments if s.name in names) for p in given]
+        write_labels(labels := scratch / "large.json", "coco", photos, names)
+        _adefs("teach", labels, "--images", samples(), "--output", recogniser)()()
+    return recogniser
+
+
 def _large_objects(scratch: Path, sides: tuple[int, int], suffix: str) -> Path:
-    """A test photo of a few people, at another size, with a camera's noise."""
+    """A test photo of an aeroplane, at another size, with a camera's noise."""
     if not (path := scratch / f"large-{sides[0]}{suffix}").exists():
-        photo = next(
-            photo
-            for photo in Task(samples(), "coco").test
-            if (photo.width, photo.height) == (640, 480)
-            and sum(s.name == "person" and min(s.box[2:]) > 100 for s in photo.segments) > 1
-        )
+        tested = Task(samples(), "coco").test
+        photo = next(p for p in tested if any(s.name == "airplane" for s in p.segments))
         pixels = np.array(photo.read().resize(sides, Image.Resampling.BICUBIC))
         pixels ^= np.random.default_rng(0).integers(0, 4, (*sides[::-1], 1), dtype=np.uint8)
         Image.fromarray(pixels).save(path, quality=90, compress_level=1)
@@ -103,10 +110,13 @@ def run_find(scratch: Path) -> None:
     ).values()
     report_ratio("find", grid, ours)
     report_ratio("the cost of more classes", with_many, ours)
+    taught = _taught_large(scratch)
     large, small = compare(
         {
-            "adefs find, 12 megapixels": _find(few, _large_objects(scratch, (4000, 3000), ".jpg")),
-            "adefs find, 640 pixels": _find(few, _large_objects(scratch, (640, 480), ".jpg")),
+            f"adefs find, {width} x {height}": _find(
+                taught, _large_objects(scratch, (width, height), ".jpg")
+            )
+            for width, height in ((4000, 3000), (640, 480))
         },
         rounds=2,
         warm_up=0,
@@ -115,11 +125,11 @@ def run_find(scratch: Path) -> None:
 
 
 def run_memory(scratch: Path) -> None:
-    recogniser, contenders = _taught(scratch, FEW_CLASSES), {}
+    recogniser, contenders = _taught_large(scratch), {}
     for suffix in (".jpg", ".png"):
         photo = _large_objects(scratch, (12_640, 9_480), suffix)
         contenders[f"predict, 120 megapixels, {suffix}"] = _adefs(
-            "predict", recogniser, photo, photo, "--pictures", "OUT"
+            "predict", recogniser, photo, "--pictures", "OUT"
         )
         # The second is decoded while the networks hold the memory that the first made them take.
         contenders[f"find, 120 megapixels, {suffix}"] = _adefs(
