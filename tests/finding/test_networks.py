@@ -59,7 +59,8 @@ def test_pretrained_networks_find_chess_pieces_and_open_offline(real_data, tmp_p
     crowded = sorted(photos, key=lambda photo: -len(photo.segments))
     for name, photo in zip(("teach", "score"), crowded, strict=False):
         pieces = [replace(item, name="piece") for item in photo.segments]
-        boxed = photo.with_segments(pieces[:5] if name == "teach" else pieces)
+        # From all over the list: the first five are all black, and would not teach the white ones.
+        boxed = photo.with_segments(pieces[:: len(pieces) // 5][:5] if name == "teach" else pieces)
         write_labels(tmp_path / name, "voc", [boxed], ["piece"])
     Recogniser.teach(tmp_path / "teach").save(tmp_path / "pieces")
     monkeypatch.setattr("httpx.Client.send", lambda *_, **__: pytest.fail("It went online."))
